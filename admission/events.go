@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -87,16 +88,40 @@ const (
 )
 
 // Events calls each for the selected records, oldest first, and stops at its
-// first error. It holds no lock meanwhile, and only a page of records. With
-// Follow it returns the context's error.
+// first error. It holds no lock while it waits for each, and only two pages of
+// records. With Follow it returns the context's error.
 func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) error) error {
 	c := &cursor{EventFilter: f}
 	if err := g.view(ctx, c.start); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	pages := make(chan []Record)
+	var readErr error
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer cancel()
+	reading.Go(func() { // the next page is read while this one is used
+		defer close(pages)
+		readErr = g.readPages(ctx, c, pages)
+	})
+	for page := range pages {
+		for _, record := range page {
+			if err := each(record); err != nil {
+				return err
+			}
+		}
+	}
+	if readErr != nil {
+		return cmp.Or(ctx.Err(), unavailable(readErr))
+	}
+	return nil
+}
+
+func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) error {
 	for {
 		if err := c.settle(ctx, g.store); err != nil {
-			return cmp.Or(ctx.Err(), unavailable(err))
+			return err
 		}
 		var page []Record
 		err := g.view(ctx, func(v *view) (err error) {
@@ -104,17 +129,17 @@ func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) erro
 			return err
 		})
 		if err != nil {
-			return cmp.Or(ctx.Err(), err)
+			return err
 		}
-		for _, record := range page {
-			if err := each(record); err != nil {
-				return err
-			}
+		select {
+		case pages <- page:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 		if !c.atEnd {
 			continue
 		}
-		if !f.Follow {
+		if !c.Follow {
 			return nil
 		}
 		select {

@@ -94,10 +94,11 @@ func (g *Gate) Export(ctx context.Context, w io.Writer, id string, o ExportOptio
 		}
 		// An agent wrote the destination, and exports are often read in terminals.
 		encoded, err := json.Marshal(line)
-		if err == nil {
-			_, err = out.WriteString(Printable(string(encoded)) + "\n")
+		if err != nil {
+			return err
 		}
-		return err
+		_, _ = out.WriteString(Printable(string(encoded))) // bufio keeps the first error
+		return out.WriteByte('\n')
 	})
 	if errors.Is(err, ErrNotFound) {
 		return nil

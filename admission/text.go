@@ -45,9 +45,17 @@ func notToken(code Code, what, s string) error {
 // escaped, so that a terminal shows all that s holds and obeys none of it.
 // The escapes are JSON's: a line of valid JSON keeps its meaning.
 func Printable(s string) string {
+	plain := 0
+	for plain < len(s) && ' ' <= s[plain] && s[plain] <= '~' {
+		plain++
+	}
+	if plain == len(s) {
+		return s
+	}
 	var out strings.Builder
 	out.Grow(len(s))
-	for len(s) > 0 {
+	out.WriteString(s[:plain])
+	for s = s[plain:]; len(s) > 0; {
 		r, size := utf8.DecodeRuneInString(s)
 		switch {
 		case r == utf8.RuneError && size == 1:

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"hash"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 
@@ -48,13 +50,19 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 	if err != nil {
 		return Verification{}, unavailable(err)
 	}
-	// The mirror is measured first, so that all of it is in the snapshot.
-	var copied *mirror.Snapshot
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var mirrored int64
+	var mirrorErr error
+	var comparing sync.WaitGroup
 	if g.mirror != nil {
-		if copied, err = g.mirror.Snapshot(); err != nil {
+		// The mirror is measured first, so that all of it is in both snapshots.
+		copied, err := g.mirror.Snapshot()
+		if err != nil {
 			return Verification{}, unavailable(err)
 		}
 		defer copied.Close()
+		comparing.Go(func() { mirrored, mirrorErr = g.compare(ctx, copied) })
 	}
 	var a *audit
 	err = g.view(ctx, func(v *view) error {
@@ -65,22 +73,29 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 		if kept != "" && a.then.String() != kept {
 			return a.explainMismatch()
 		}
-		if copied == nil {
-			return nil
-		}
-		var err error
-		if a.Mirrored, err = copied.Compare(ctx, v); errors.As(err, new(mirror.Mismatch)) {
+		return nil
+	})
+	if err != nil {
+		cancel()
+	}
+	if comparing.Wait(); err != nil || mirrorErr != nil {
+		return Verification{}, cmp.Or(err, mirrorErr)
+	}
+	if a.Head = a.now.String(); g.mirror != nil {
+		a.Mirrored, a.SetAside = mirrored, g.mirror.SetAside()
+	}
+	return a.Verification, nil
+}
+
+// compare checks the mirror against the store, and counts the records in both.
+func (g *Gate) compare(ctx context.Context, copied *mirror.Snapshot) (matched int64, err error) {
+	err = g.view(ctx, func(v *view) (err error) {
+		if matched, err = copied.Compare(ctx, v); errors.As(err, new(mirror.Mismatch)) {
 			return broken("%v", err)
 		}
 		return err
 	})
-	if err != nil {
-		return Verification{}, err
-	}
-	if a.Head = a.now.String(); g.mirror != nil {
-		a.SetAside = g.mirror.SetAside()
-	}
-	return a.Verification, nil
+	return matched, err
 }
 
 func broken(format string, args ...any) error {
