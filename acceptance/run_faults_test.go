@@ -79,10 +79,7 @@ func TestALostRunIsShownAndCanBeKilled(t *testing.T) {
 		run.lose()
 		harness.Until(t, "ps to show the run as lost", func() bool { return strings.Contains(r.OK("ps").Stdout, "lost") })
 		result := r.Run("kill", "job")
-		switch r.containment {
-		case "cgroup":
-			result.Exits(0)
-		case "subreaper":
+		if r.proves() { // an orphan may have left even a cgroup
 			result.Exits(1).StderrHas("no proof")
 		}
 		result.Check(!run.Held(), "a process of the tree outlived deadbolt kill")

@@ -35,7 +35,21 @@ func execute(cmd Command, sys *syscall.SysProcAttr) (int, error) {
 			return 0, failure
 		}
 	}
+	if cmd.barredFromDir() {
+		return 0, fmt.Errorf("working directory %q: user %d may not enter it", cmd.Dir, cmd.User.Uid)
+	}
 	return 0, failure
+}
+
+// barredFromDir tells a folder that cmd's user may not enter from a file that
+// they may not execute, which a child reports alike. The trial child enters the
+// folder and then fails to find the empty path, so nothing runs.
+func (cmd Command) barredFromDir() bool {
+	if cmd.User == nil || cmd.Dir == "" {
+		return false
+	}
+	_, err := syscall.ForkExec("", []string{""}, &syscall.ProcAttr{Dir: cmd.Dir, Sys: &syscall.SysProcAttr{Credential: cmd.User}})
+	return errors.Is(err, syscall.EACCES)
 }
 
 // Check returns the error that starting cmd would, as far as that can be told

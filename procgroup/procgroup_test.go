@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -85,6 +86,15 @@ func (s script) rest() string {
 		s.t.Fatalf("a process is left: %v", err)
 	}
 	return string(text)
+}
+
+func (s script) loseKeeper() {
+	s.t.Helper()
+	keeper := s.Handle().Keepers[0]
+	if err := keeper.Signal(syscall.SIGKILL); err != nil {
+		s.t.Fatal(err)
+	}
+	eventually(s.t, "the keeper dies", func() bool { return !keeper.Alive() })
 }
 
 func TestStopLeavesNothing(t *testing.T) {
@@ -209,17 +219,13 @@ func TestFindStopsATreeWhoseKeeperIsFrozen(t *testing.T) {
 	})
 }
 
-func TestLostKeeperIsProofOnlyWithACgroup(t *testing.T) {
+func TestNothingIsProvedWithoutAKeeper(t *testing.T) {
 	eachContainment(t, func(t *testing.T, c procgroup.Containment) {
 		s := start(t, c, `sleep 20 & echo; wait`)
-		keeper := s.Handle().Keepers[0]
-		if err := keeper.Signal(syscall.SIGKILL); err != nil {
-			t.Fatal(err)
-		}
-		eventually(t, "the keeper dies", func() bool { return !keeper.Alive() })
+		s.loseKeeper()
 		result := s.Stop(t.Context(), 0)
 		s.rest()
-		if result.Proved != (c == procgroup.Cgroup) {
+		if result.Proved {
 			t.Errorf("result = %+v", result)
 		}
 	})
@@ -301,6 +307,24 @@ func TestStartErrors(t *testing.T) {
 		if _, err := procgroup.Start(cmd); err == nil || errors.As(err, new(*procgroup.StartError)) {
 			t.Errorf("%+v: %v", cmd, err)
 		}
+	}
+}
+
+func TestAFolderThatTheUserCannotEnterIsNamed(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("needs root")
+	}
+	closed, stranger := t.TempDir(), &syscall.Credential{Uid: 65534, Gid: 65534}
+	if err := os.Chmod(closed, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	_, err := procgroup.Start(procgroup.Command{Args: []string{"true"}, Dir: closed, User: stranger})
+	if err == nil || errors.As(err, new(*procgroup.StartError)) || !strings.Contains(err.Error(), closed) {
+		t.Errorf("in a closed folder: %v", err)
+	}
+	_, err = procgroup.Start(procgroup.Command{Args: []string{closed + "/"}, Dir: "/", User: stranger})
+	if !errors.As(err, new(*procgroup.StartError)) {
+		t.Errorf("in an open folder: %v", err)
 	}
 }
 

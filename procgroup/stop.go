@@ -17,6 +17,9 @@ const killPatience = 20 * time.Second
 // 30 ms, before it also looks for processes that have moved out.
 const quickLooks = 4
 
+// ampleGrace is the least grace of which those looks take no real share.
+const ampleGrace = time.Second
+
 // Stop ends every process of the tree: SIGTERM and SIGCONT to each, then
 // SIGKILL for those left when the grace ends or ctx is done. It returns as soon
 // as the tree is empty. With no grace there is no SIGTERM. A second call
@@ -52,7 +55,7 @@ func (s *stop) run(ctx context.Context, grace time.Duration) *Result {
 	if !empty && grace > 0 && ctx.Err() == nil {
 		ctx, cancel := context.WithTimeout(ctx, grace)
 		defer cancel()
-		empty = s.terminate(ctx)
+		empty = s.terminate(ctx, t.adopted && s.cgroup != "" && grace >= ampleGrace)
 	}
 	if !empty {
 		empty = s.kill()
@@ -60,9 +63,10 @@ func (s *stop) run(ctx context.Context, grace time.Duration) *Result {
 
 	result := &Result{Stopped: len(s.signalled)}
 	if empty {
-		// An empty tree is proof only if nothing could have left it unseen.
+		// An empty tree is proof only if nothing could have left it unseen. A
+		// cgroup alone does not show that: a process can move itself out.
 		h := t.Handle()
-		watched := t.adopted || hadCgroup || h.Containment != Group && slices.ContainsFunc(h.Keepers, Identity.Alive)
+		watched := t.adopted || h.Containment != Group && slices.ContainsFunc(h.Keepers, Identity.Alive)
 		result.Proved = s.removeCgroup() && watched
 		if !hadCgroup {
 			removeCgroupsOf(s.signalled)
@@ -82,13 +86,14 @@ func (s *stop) run(ctx context.Context, grace time.Duration) *Result {
 // terminate asks every process to end, and reports whether all did before ctx.
 //
 // A process that appears later is asked only once it is an orphan. While its
-// parent lives it may be part of that parent's cleaning up.
-func (s *stop) terminate(ctx context.Context) bool {
+// parent lives it may be part of that parent's cleaning up. If quick, the
+// first looks are at the cgroup alone.
+func (s *stop) terminate(ctx context.Context, quick bool) bool {
 	asked, spared := map[Identity]bool{}, map[int]bool{}
 	first, looks := true, 0
 	var inside map[int]bool // the cgroup's processes
 	ask := func(p Process) {
-		movedOut := s.cgroup != "" && !inside[p.PID] // and so may have been passed over
+		movedOut := quick && !inside[p.PID] // and so may have been passed over
 		if asked[p.Identity] || !first && spared[p.Parent] && !movedOut {
 			spared[p.PID] = true
 			return
@@ -102,7 +107,7 @@ func (s *stop) terminate(ctx context.Context) bool {
 	// when all its runs stop at once, takes time by the square of their number.
 	sweep := func() ([]Process, error) {
 		inside = s.cgroup.processes()
-		if looks++; !s.tree.adopted || s.cgroup == "" || looks > quickLooks {
+		if looks++; !quick || looks > quickLooks {
 			members, err := s.tree.members()
 			maps.Copy(inside, s.cgroup.processes()) // with those born meanwhile
 			for _, p := range live(members) {
@@ -154,6 +159,7 @@ func (s *stop) kill() bool {
 			}
 			hopeful = hopeful || !errors.Is(err, syscall.EPERM)
 		}
+		_ = s.cgroup.write("cgroup.kill", "1") // again, for a fork that outran the last
 		members, err := s.tree.sweep(kill)
 		if err == nil && round > 0 && s.settled(before, members) {
 			return true
@@ -174,9 +180,13 @@ func (s *stop) kill() bool {
 	return false
 }
 
-// killCgroup kills the cgroup's processes in one write, which no fork outruns.
-// It reports whether that emptied the tree.
+// killCgroup kills the cgroup's processes in one write, and reports whether
+// that emptied the tree. Some kernels miss a child that is just being forked, or
+// a process whose first thread has exited.
 func (s *stop) killCgroup(ctx context.Context) bool {
+	if s.cgroup != "" && !s.tree.adopted {
+		_, _ = s.tree.members() // notes those that moved out, while they have parents
+	}
 	inside := s.cgroup.processes()
 	if s.cgroup == "" || s.cgroup.write("cgroup.kill", "1") != nil {
 		return false

@@ -105,20 +105,22 @@ func (t *Table) members(h Handle, aside map[int]bool) []Process {
 			visit(p)
 		}
 	}
-	// A group's number is not reused while the group has a member, so one
-	// member known to be ours vouches for the rest.
-	inGroup := func(p Process) bool { return p.Group == h.Leader.PID }
-	if h.Containment == Group && slices.ContainsFunc(found, inGroup) {
-		for _, p := range t.byPID {
-			if inGroup(p) {
+	// While a keeper lives, everything in the cgroup descends from it.
+	kept := slices.ContainsFunc(h.Keepers, t.Alive)
+	if !kept {
+		for pid := range h.cgroup().processes() {
+			if p, ok := t.byPID[pid]; ok {
 				visit(p)
 			}
 		}
 	}
-	// While a keeper lives, everything in the cgroup descends from it.
-	if !slices.ContainsFunc(h.Keepers, t.Alive) {
-		for pid := range h.cgroup().processes() {
-			if p, ok := t.byPID[pid]; ok {
+	// A group's number is not reused while the group has a member, so one
+	// member known to be ours vouches for the rest.
+	inGroup := func(p Process) bool { return p.Group == h.Leader.PID }
+	// Zero is the group of one whose leader is outside our PID namespace.
+	if h.Leader.PID > 0 && (h.Containment == Group || !kept) && slices.ContainsFunc(found, inGroup) {
+		for _, p := range t.byPID {
+			if inGroup(p) {
 				visit(p)
 			}
 		}

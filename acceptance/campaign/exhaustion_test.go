@@ -59,7 +59,10 @@ func TestExhaustion(t *testing.T) {
 				}
 			}
 			result.Check(harness.Eventually(func() bool { return len(s.w.Cgroup.PIDs()) == 0 }), "processes were left behind")
-			s.w.OK("kill", "--all") // which clears away the record of a run that was lost
+			// This clears away the record of a run that was lost, whose stop cannot be proved.
+			if cleared := s.w.Run("kill", "--all"); cleared.Status != 0 {
+				cleared.StderrHas("had both died", "no proof")
+			}
 			nothingLeft(r, s.w)
 			s.w.OK("verify")
 		})
