@@ -88,15 +88,29 @@ func takesPairs(flag *pflag.Flag) bool {
 
 type collector interface{ GetSlice() []string }
 
+// optionName is the flag that a key stands for: [health] url and health_url
+// both mean --health-url.
+func optionName(key []string) string { return strings.ReplaceAll(strings.Join(key, "-"), "_", "-") }
+
 func (j *job) apply(s setting) error {
-	if table := j.lookup(s.key[0]); table != nil && takesPairs(table) && len(s.key) > 1 {
+	name := optionName(s.key)
+	if s.kind == emptyTable {
+		// Where a list was meant, as in tools = {}, no setting would mean no limit.
+		if flag := j.lookup(name); flag == nil || takesPairs(flag) {
+			return nil
+		}
+	} else if table := j.lookup(s.key[0]); table != nil && takesPairs(table) && len(s.key) > 1 {
+		// A line added at the end of a file falls into its last table, and a deadline
+		// taken for a variable would limit nothing. A name limits nothing either way.
+		if option := optionName(s.key[1:]); s.header == 1 && option != "name" && (option == commandKey || j.lookup(option) != nil) {
+			return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, or write %[1]q in quotes if it belongs to %[2]s",
+				strings.Join(s.key[1:], "."), s.key[0])
+		}
 		if s.kind == list {
 			return fmt.Errorf("%s must be one value, not a list", strings.Join(s.key, "."))
 		}
 		return j.addPairs(table, strings.Join(s.key[1:], ".")+"="+s.values[0])
 	}
-	// [health] url and health_url both mean --health-url.
-	name := strings.ReplaceAll(strings.Join(s.key, "-"), "_", "-")
 	if line, twice := j.lines[name]; twice {
 		return fmt.Errorf("%s is already set on line %d", name, line)
 	}
@@ -194,7 +208,7 @@ func accepts(flag *pflag.Flag) (kind, string) {
 
 func (j *job) unknown(key []string, name string) error {
 	written := strings.Join(key, ".")
-	if last := strings.ReplaceAll(key[len(key)-1], "_", "-"); len(key) > 1 && (last == commandKey || j.lookup(last) != nil) {
+	if last := optionName(key[len(key)-1:]); len(key) > 1 && (last == commandKey || j.lookup(last) != nil) {
 		return fmt.Errorf("unknown key %.80q; move %s above the [%.40s] line", written, last, key[0])
 	}
 	best, least := "", len(name)/3+2

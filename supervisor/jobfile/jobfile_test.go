@@ -84,6 +84,14 @@ func TestFlagsOverrideTheFile(t *testing.T) {
 	}
 }
 
+func TestAVariableMayBeNamedLikeAnOption(t *testing.T) {
+	for _, text := range []string{"[env]\n'cwd' = 'x'", "[env]\n\"cwd\" = 'x'", "env = {cwd = 'x'}", "env.cwd = 'x'", "env = ['cwd=x']\nhealth = {}"} {
+		if got, err := apply(t, text); got != "[] env=[cwd=x]" || err != nil {
+			t.Errorf("%q: got %s, %v", text, got, err)
+		}
+	}
+}
+
 func TestMistakesNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n\nnane = 'x'":                    `:3: unknown key "nane"; did you mean "name"?`,
@@ -95,6 +103,18 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		"max-calls = 1\nmax_calls = 2":      `:2: max-calls is already set on line 1`,
 		"name = 'a'\n\nname = 'b'":          `:3: this is not valid TOML`,
 		"\nname = nightly":                  `:2: this is not valid TOML`,
+		"[env]\nA = '1'\nmax_calls = 1":     `:3: max_calls is an option, but stands under [env]; move it above`,
+		"[env]\ntools = ['read']":           `:2: tools is an option`,
+		"[env]\nhealth.url = 'x'":           `:2: health.url is an option`,
+		"[env]\ncommand = 'x'":              `:2: command is an option`,
+		"tools = {}":                        `:1: tools cannot be {}`,
+		"\nname = \u201ca\u201d":            `straight quotes`,
+		"name = false1":                     `straight quotes`,
+		"name: a":                           `key = value`,
+		`cwd = "C:\Users"`:                  `'single quotes'`,
+		"detach = True":                     `in lower case`,
+		"name\u00a0= 'a'":                   `no-break space`,
+		"```toml\nname = 'a'":               "remove the ``` lines",
 		"command = []":                      `:1: command must be a list`,
 		"[[job]]":                           `:1: a job file holds one job`,
 		"\xff\xfen\x00":                     `save it as UTF-8`,

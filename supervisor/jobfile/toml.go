@@ -17,7 +17,10 @@ type setting struct {
 	line   int
 	key    []string
 	kind   kind
-	values []string // exactly one, unless kind is list
+	values []string // exactly one, unless kind is list or emptyTable
+	// header is the length of the [table] line's part of key, if the rest is
+	// written bare, as an option would be. Otherwise it is 0.
+	header int
 }
 
 type kind int
@@ -28,10 +31,11 @@ const (
 	boolean
 	dateTime
 	list
+	emptyTable
 )
 
 func (k kind) String() string {
-	return map[kind]string{text: "a string", number: "a number", boolean: "true or false", dateTime: "a date", list: "a list"}[k]
+	return map[kind]string{text: "a string", number: "a number", boolean: "true or false", dateTime: "a date", list: "a list", emptyTable: "{}"}[k]
 }
 
 // maxOpen bounds nesting before the TOML parser, which is recursive, meets it.
@@ -48,8 +52,8 @@ func parse(document []byte) ([]setting, error) {
 		if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ = at.Position()
 		}
-		return nil, fmt.Errorf("%d: this is not valid TOML (%s); strings need straight quotes, as in deadline = \"8h\"",
-			line, strings.TrimPrefix(err.Error(), "toml: "))
+		cause := strings.TrimPrefix(err.Error(), "toml: ")
+		return nil, fmt.Errorf("%d: this is not valid TOML (%s)%s", line, cause, remedy(document, line, cause))
 	}
 	r := reader{document: document, line: 1}
 	var parser unstable.Parser
@@ -63,12 +67,36 @@ func parse(document []byte) ([]setting, error) {
 			r.key(nil, node)
 			return nil, fmt.Errorf("%d: a job file holds one job, so it has no [[lists of tables]]", r.line)
 		case unstable.KeyValue:
-			if err := r.keyValue(table, node); err != nil {
+			if err := r.keyValue(table, node, len(table)); err != nil {
 				return nil, fmt.Errorf("%d: %w", r.line, err)
 			}
 		}
 	}
 	return r.settings, parser.Error()
+}
+
+// remedy names the usual reason for a syntax error on a line, if it sees one.
+// It never repeats the line, which may hold a secret.
+func remedy(document []byte, number int, cause string) string {
+	lines := strings.SplitN(string(document), "\n", number+1)
+	line := lines[min(number, len(lines))-1]
+	_, value, assigns := strings.Cut(line, "=")
+	value = strings.TrimSpace(value)
+	switch {
+	case strings.Contains(cause, "already"):
+		return ""
+	case strings.Contains(cause, "escape"):
+		return "; a backslash stands for itself only in 'single quotes'"
+	case strings.HasPrefix(line, "```"):
+		return "; remove the ``` lines"
+	case strings.Contains(line, "\u00a0"):
+		return "; the line has a no-break space, so type its spaces again"
+	case strings.EqualFold(value, "true") || strings.EqualFold(value, "false"):
+		return "; write true and false in lower case"
+	case !assigns || strings.Trim(value, "0123456789") != "" && !strings.ContainsAny(value, `"'`):
+		return `; write key = value, and strings in straight quotes, as in deadline = "8h"`
+	}
+	return ""
 }
 
 type reader struct {
@@ -90,13 +118,20 @@ func (r *reader) key(prefix []string, node *unstable.Node) []string {
 	return key
 }
 
-func (r *reader) keyValue(prefix []string, node *unstable.Node) error {
+func (r *reader) keyValue(prefix []string, node *unstable.Node, header int) error {
 	s := setting{key: r.key(prefix, node)}
 	s.line = r.line
+	if quoted := r.document[r.offset] == '"' || r.document[r.offset] == '\''; !quoted {
+		s.header = header
+	}
 	switch value := node.Value(); value.Kind {
 	case unstable.InlineTable:
+		if value.Child() == nil {
+			s.kind = emptyTable
+			break
+		}
 		for members := value.Children(); members.Next(); {
-			if err := r.keyValue(s.key, members.Node()); err != nil {
+			if err := r.keyValue(s.key, members.Node(), 0); err != nil {
 				return err
 			}
 		}
