@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/postgres"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 )
@@ -87,6 +88,16 @@ func PathsFromEnv() (Paths, error) {
 		p.Events = usual
 	}
 	return p, nil
+}
+
+// CheckNew returns the reason, if it sees one, why Open could not make a local
+// store that does not exist yet. It changes no file.
+func (p Paths) CheckNew() error {
+	p, err := p.absolute()
+	if err != nil || p.Shared() {
+		return err
+	}
+	return unavailable(cmp.Or(private.CheckNewFolder(filepath.Dir(p.DB)), private.CheckNewFolder(filepath.Dir(p.Events)), mirror.CheckEmpty(p.Events, false)))
 }
 
 func exists(path string) bool {

@@ -75,6 +75,26 @@ func prepareFolder(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", fmt.Errorf("cannot make the store's folder: %w", err)
 	}
+	return checkFolder(dir, true)
+}
+
+// CheckNewFolder returns the error that Prepare would for a folder, and makes nothing.
+func CheckNewFolder(dir string) error {
+	nearest := dir
+	for unix.Access(nearest, unix.F_OK) == unix.ENOENT && nearest != filepath.Dir(nearest) {
+		nearest = filepath.Dir(nearest)
+	}
+	if _, err := checkFolder(nearest, nearest == dir); err != nil {
+		return err
+	}
+	if err := unix.Access(nearest+"/.", unix.W_OK); err != nil {
+		return fmt.Errorf("cannot make the store in %s: %w", nearest, err)
+	}
+	return nil
+}
+
+// checkFolder checks and resolves the store's own folder, or one above it.
+func checkFolder(dir string, own bool) (string, error) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return "", err
@@ -86,14 +106,16 @@ func prepareFolder(dir string) (string, error) {
 		}
 		shared := st.Mode&0o022 != 0
 		switch {
-		case folder == dir && int(st.Uid) != os.Geteuid():
+		case own && folder == dir && int(st.Uid) != os.Geteuid():
 			return "", fmt.Errorf("the store's folder %s belongs to user %d, not to you; keep the store in a folder of your own", dir, st.Uid)
-		case folder == dir && shared:
+		case own && folder == dir && shared:
 			return "", fmt.Errorf("others can write to the store's folder %s (mode %04o); keep the store in a folder of mode 0700", dir, st.Mode&0o7777)
 		case shared && st.Mode&unix.S_ISVTX == 0:
 			return "", fmt.Errorf("others can write to %s (mode %04o), and so could replace the store below it; use 'chmod go-w' or move the store", folder, st.Mode&0o7777)
-		case folder == filepath.Dir(folder):
+		case folder == filepath.Dir(folder) && own:
 			return dir, checkACL(dir)
+		case folder == filepath.Dir(folder):
+			return dir, nil
 		}
 	}
 }
