@@ -123,7 +123,7 @@ func newActionRequire() *cobra.Command {
 func addActionFlag(cmd *cobra.Command) func() (*admission.Action, error) {
 	path := cmd.Flags().String("file", "", "the action's JSON `file`, or - for standard input")
 	requireFlags(cmd, "file")
-	cmd.Args = cobra.NoArgs
+	cmd.Args = noArgs
 	return func() (*admission.Action, error) {
 		// Enough for ParseAction to see that a larger file is too large.
 		data, err := readAtMost(cmd, *path, 2*admission.MaxActionSize)

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,6 +15,12 @@ import (
 
 func init() { register(groupRun, newAdmit) }
 
+// denialCauses words the codes that do not speak for themselves. Each takes the tool.
+var denialCauses = map[admission.Code]string{
+	admission.CodePurposeExceeded: "%s is clipped, or it or its destination is not on the run's lists; 'deadbolt explain' says which",
+	admission.CodeSpendCap:        "%s does not fit under a spend cap or a limit of calls",
+}
+
 func newAdmit() *cobra.Command {
 	var request admission.Request
 	cmd := &cobra.Command{
@@ -23,7 +31,12 @@ Exit 0 if it is allowed. Exit 1, with the code on stderr, if it is denied or if
 there is any doubt. Outside a run, DEADBOLT_SOCK, DEADBOLT_AGENT and a token
 name a sidecar and a run to ask for.`,
 		Example: `  deadbolt admit fetch --dest example.com --cost 0.01 && curl https://example.com`,
-		Args:    cobra.ExactArgs(1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usagef("name the tool to ask for")
+			}
+			return noArgs(cmd, args[1:])
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client := sidecar.ClientFromEnv()
 			if socket, inside := supervisor.EnclosingSocket(); inside && (client.Address != socket || client.AdmissionToken == "") {
@@ -33,7 +46,11 @@ name a sidecar and a run to ask for.`,
 			}
 			defer client.Close()
 			request.Tool = args[0]
-			return client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil })
+			err := client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil })
+			if denial, ok := errors.AsType[*admission.Error](err); ok && denialCauses[denial.Code] != "" && errors.Is(err, admission.ErrDenied) {
+				return fmt.Errorf("%w; "+denialCauses[denial.Code], err, admission.Printable(request.Tool))
+			}
+			return err
 		},
 	}
 	cmd.Flags().Func("dest", "the `host` that the call reaches", func(s string) error {

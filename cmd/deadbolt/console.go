@@ -25,7 +25,7 @@ Whoever has the link can approve, resume and kill. Each start makes a new one.`,
 			if port < 0 || port > 65535 {
 				return usagef("--port is from 0 to 65535")
 			}
-			return cobra.NoArgs(cmd, args)
+			return noArgs(cmd, args)
 		},
 	}
 	cmd.Flags().Var(&port, "port", "the `port` on 127.0.0.1; 0 takes a free one")

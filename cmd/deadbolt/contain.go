@@ -31,7 +31,7 @@ func newContain() *cobra.Command {
 		Short:   "Hold a process tree for the Python client's run_owned",
 		Example: `  deadbolt_supervisor.run_owned("nightly", "build", ["/usr/bin/make"], admit=admit, status=status)`,
 		Hidden:  true,
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if info, err := os.Stdin.Stat(); err != nil || info.Mode().Type() != os.ModeSocket {
 				return usagef("contain is for the Python client; use 'deadbolt run'")

@@ -55,7 +55,7 @@ func (c credentials) newRevoke() *cobra.Command {
 		Use:     "revoke --id ID",
 		Short:   "End a secret, from the next request on",
 		Example: "  deadbolt " + c.word + " revoke --id worker-1",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	id := new(onceValue)
 	cmd.Flags().Var(id, "id", "the `name` that the secret was issued under")
@@ -74,7 +74,7 @@ func (c credentials) newList() *cobra.Command {
 		Use:     "list",
 		Short:   "List what has been issued, without the secrets",
 		Example: "  deadbolt " + c.word + " list",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {

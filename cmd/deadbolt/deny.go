@@ -15,7 +15,7 @@ func newDeny() *cobra.Command {
 		Long: `Refuse a request, or withdraw an approval of it that is still unused. For an hour,
 repeats of the call are told the reason and ask nobody.`,
 		Example: `  deadbolt deny --request req-7k2mfx4qbd --reason "deploy to staging first"`,
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	id := addRequestFlag(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")

@@ -15,6 +15,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func init() { register(groupRun, newDoctor) }
@@ -28,6 +29,7 @@ type diagnosis struct {
 	Unavailable map[procgroup.Containment]string `json:"unavailable"`
 	Runtime     finding                          `json:"runtime_folder"`
 	Store       finding                          `json:"store"`
+	Halted      bool                             `json:"halted,omitzero"`
 	InsideRun   string                           `json:"inside_run,omitzero"`
 }
 
@@ -44,7 +46,7 @@ func newDoctor() *cobra.Command {
 		Short:   "Say which containment this host gives and why, and check the store",
 		Long:    "Say which containment this host gives and why, and check the store. It makes no\nstore, and fails if a run could not be started.",
 		Example: "  deadbolt doctor",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			d := diagnose(cmd)
 			if asJSON {
@@ -52,7 +54,7 @@ func newDoctor() *cobra.Command {
 			} else {
 				err = d.print(cmd)
 			}
-			if err == nil && (d.Containment == "" || d.Runtime.Problem != "" || d.Store.Problem != "") {
+			if err == nil && (d.Containment == "" || d.Runtime.Problem != "" || d.Store.Problem != "" || d.Halted) {
 				return exitError{status: exitFailure}
 			}
 			return err
@@ -78,9 +80,11 @@ func diagnose(cmd *cobra.Command) diagnosis {
 	if enclosure, _ := supervisor.Enclosing(); enclosure != nil {
 		d.InsideRun = enclosure.Run
 	}
-	store, err := findStore()
-	if d.Store.Path = store.String(); err == nil {
-		d.Store.State, err = describeStore(cmd, store)
+	store, enclosure, err := locate()
+	if d.Store.Path = store.String(); mustDelegate(enclosure) {
+		d.Store.State = "not checked; only the enclosing run's supervisor can open it"
+	} else if err == nil {
+		d.Store.State, err = d.describeStore(cmd, store)
 	}
 	if err != nil {
 		d.Store.Problem = err.Error()
@@ -88,8 +92,11 @@ func diagnose(cmd *cobra.Command) diagnosis {
 	return d
 }
 
-func describeStore(cmd *cobra.Command, store admission.Paths) (string, error) {
+func (d *diagnosis) describeStore(cmd *cobra.Command, store admission.Paths) (string, error) {
 	if _, err := os.Lstat(store.DB); !store.Shared() && errors.Is(err, fs.ErrNotExist) {
+		if err := store.CheckNew(); err != nil {
+			return "", err
+		}
 		return "not made yet; the first run makes it", nil
 	}
 	gate, err := openGate(cmd)
@@ -108,17 +115,17 @@ func describeStore(cmd *cobra.Command, store admission.Paths) (string, error) {
 			lost++
 		}
 	}
-	state := "ok, " + count(len(runs)-lost, "live run", "live runs")
+	state := "ok, " + digest.Count(len(runs)-lost, "live run", "live runs")
 	if lost > 0 {
 		state += fmt.Sprintf(", %d lost ('deadbolt ps' shows them, and 'deadbolt kill' clears them)", lost)
 	}
-	if info.Halted {
+	if d.Halted = info.Halted; d.Halted {
 		state += fmt.Sprintf(", HALTED since %s ('deadbolt rearm' allows new runs)", info.HaltedAt.Format(time.RFC3339))
 	}
 	return state, errors.Join(err, listErr)
 }
 
-func (d diagnosis) print(cmd *cobra.Command) error {
+func (d *diagnosis) print(cmd *cobra.Command) error {
 	out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	fmt.Fprintf(out, "version\t%s, %s/%s\n", d.Version, runtime.GOOS, runtime.GOARCH)
 	switch {
@@ -145,8 +152,12 @@ func (d diagnosis) print(cmd *cobra.Command) error {
 }
 
 func (f finding) String() string {
+	text := cmp.Or(f.State, "ok")
 	if f.Problem != "" {
-		return admission.Printable(f.Path + ": UNUSABLE: " + f.Problem)
+		text = "UNUSABLE: " + f.Problem
 	}
-	return admission.Printable(f.Path + ": " + cmp.Or(f.State, "ok"))
+	if f.Path != "" {
+		text = f.Path + ": " + text
+	}
+	return admission.Printable(text)
 }

@@ -25,7 +25,7 @@ func newDrill() *cobra.Command {
 The drill works in a temporary folder, never in your store, and leaves nothing
 behind. It prints "deadbolt drill ok", or fails and names the step.`,
 		Example: "  deadbolt drill -v",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if trick != "" {
 				return exitError{status: drill.Play([]string{trick})}

@@ -38,7 +38,10 @@ Nothing is changed, used up or recorded. The exit status is 0 for either answer.
 			return err
 		}
 		request.Tool, args = args[len(args)-1], args[:len(args)-1]
-		if request.Run, err = runOrUnknown(cmd, gate, args); err != nil {
+		request.Run, err = findRunForTool(cmd, gate, args, request.Tool)
+		if errors.Is(err, admission.ErrNotFound) && !errors.Is(err, errSwapped) {
+			request.Run = args[0] // the gate has an answer for an id with no run
+		} else if err != nil {
 			return err
 		}
 		e, err := gate.Explain(cmd.Context(), request)
@@ -53,13 +56,4 @@ Nothing is changed, used up or recorded. The exit status is 0 for either answer.
 		return say(cmd, "deny code=%s run=%s rule=%s\n%s", e.Code, cmp.Or(e.Run, "-"), cmp.Or(e.Rule, "-"), admission.Printable(e.Detail))
 	})
 	return cmd
-}
-
-// runOrUnknown is runArg for a command that has an answer for an id with no run.
-func runOrUnknown(cmd *cobra.Command, gate *admission.Gate, args []string) (string, error) {
-	id, err := runArg(cmd, gate, args)
-	if errors.Is(err, admission.ErrNotFound) && len(args) > 0 {
-		return args[0], nil
-	}
-	return id, err
 }

@@ -35,7 +35,10 @@ func newExport() *cobra.Command {
 	})
 	write := addOutFlag(cmd)
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
-		id, err := runOrUnknown(cmd, gate, args)
+		id, err := runArg(cmd, gate, args)
+		if errors.Is(err, admission.ErrNotFound) && len(args) > 0 {
+			id, err = args[0], nil // an id with no run may have denials on record
+		}
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func init() { register(groupRun, newKill, newHalt, newRearm) }
@@ -18,8 +19,9 @@ func newKill() *cobra.Command {
 	var target supervisor.Target
 	var selection *admission.Filter
 	cmd := &cobra.Command{
-		Use:   "kill {RUN | --label KEY=VALUE | --host HOST | --all}",
-		Short: "End a run for good, and return when its last process is gone",
+		Use:        "kill {RUN | --label KEY=VALUE | --host HOST | --all}",
+		SuggestFor: []string{"stop", "cancel", "terminate"},
+		Short:      "End a run for good, and return when its last process is gone",
 		Long: `End a run and its descendants. Nothing more is admitted, their processes get
 SIGTERM and after the run's grace SIGKILL, and kill returns when all are gone.
 It fails if any is left, or if the kill could not be recorded. On a shared store
@@ -56,7 +58,7 @@ func newHalt() *cobra.Command {
 		Use:     "halt",
 		Short:   "Kill every run, and refuse new ones until rearmed",
 		Example: `  deadbolt halt --reason "spending too fast"`,
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return kill(cmd, target) },
 	}
 	cmd.Flags().StringVar(&target.HaltReason, "reason", "", "`text` to show to whoever is refused")
@@ -92,7 +94,7 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 		fmt.Fprintf(cmd.OutOrStdout(), "deadbolt %s revoked=%d swarm=%d\n", what, len(stop.Killed.IDs), stop.Killed.Swarm)
 	}
 	if err != nil { // said now, as its code has to be the first line
-		err = exitError{status: explain(cmd.ErrOrStderr(), cmd, failure{noteStoreError(cmd, "operation", err)})}
+		err = exitError{status: explain(cmd.ErrOrStderr(), cmd, failure{noteStoreError(cmd, "operation", withNameHint(cmd, err))})}
 	}
 	if store.Shared() || len(stop.Silent) > 0 {
 		printHosts(cmd.ErrOrStderr(), stop)
@@ -105,7 +107,7 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 // printHosts prints a line for each host, and under it the runs that need attention.
 func printHosts(stderr io.Writer, stop supervisor.Stop) {
 	for _, host := range stop.Hosts() {
-		line := fmt.Sprintf("host %s: %s, %s", admission.Printable(host.Name), host.State, count(host.Runs, "run", "runs"))
+		line := fmt.Sprintf("host %s: %s, %s", admission.Printable(host.Name), host.State, digest.Count(host.Runs, "run", "runs"))
 		if !host.StopsBy.IsZero() {
 			line += "; it must have stopped itself by " + host.StopsBy.Add(time.Second).UTC().Format(time.RFC3339)
 		}
@@ -128,7 +130,7 @@ func newRearm() *cobra.Command {
 		Use:     "rearm",
 		Short:   "Allow new runs after a halt",
 		Example: "  deadbolt rearm",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
 		if err := gate.Rearm(cmd.Context()); err != nil {

@@ -8,14 +8,9 @@ package main
 import (
 	"context"
 	"os"
-	"runtime/debug"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
-
-// version is set by the release build. Other builds take it from the module.
-var version string
 
 func main() {
 	answerInstalledHook(os.Args[1:])
@@ -79,14 +74,4 @@ func rootOf(commands map[string][]func() *cobra.Command) *cobra.Command {
 		}
 	}
 	return root
-}
-
-func buildVersion() string {
-	if version != "" {
-		return version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
-		return info.Main.Version[1:]
-	}
-	return "0.0.0-dev"
 }

@@ -28,6 +28,7 @@ joins that run, and its flags can only narrow it. With --agent it follows an
 existing run, which it neither renews nor closes.`,
 		Example: `  deadbolt mcp-proxy --tools read_text_file -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   deadbolt mcp-proxy --agent nightly --serve-sock 127.0.0.1:9782 -- ./server`,
+		Args: commandArgs,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)

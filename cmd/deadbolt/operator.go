@@ -53,8 +53,8 @@ func withRun(cmd *cobra.Command, open func(*cobra.Command) (*admission.Gate, err
 	})
 }
 
-// needsRun accepts a run, as --agent or as the first argument, and then that
-// many other arguments.
+// needsRun accepts a run, as --agent or as an argument, and that many other
+// arguments.
 func needsRun(others int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		want := others + 1

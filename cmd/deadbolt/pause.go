@@ -97,16 +97,11 @@ func newClip() *cobra.Command {
 		Long: `Withdraw a tool, or a pattern of tools, from a run and its descendants. A run
 that was launched as that tool, with run --tool, is stopped.`,
 		Example: "  deadbolt clip shell nightly",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return usagef("name the tool to clip")
-			}
-			return needsRun(0)(cmd, args[1:])
-		},
+		Args:    needsRun(1),
 	}
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		tool := args[0]
-		id, err := runArg(cmd, gate, args[1:])
+		id, err := findRunForTool(cmd, gate, args[1:], tool)
 		if err == nil {
 			err = gate.Clip(cmd.Context(), id, tool)
 		}

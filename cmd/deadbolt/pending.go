@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func init() { register(groupGate, newPending) }
@@ -60,7 +61,7 @@ func printRequests(out io.Writer, requests []admission.InboxRequest) {
 	for _, r := range requests {
 		arguments := "-"
 		if r.ArgumentsSize > 0 {
-			arguments = count(r.ArgumentsSize, "byte", "bytes")
+			arguments = digest.Count(r.ArgumentsSize, "byte", "bytes")
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t$%v\t%s\t%s\t%s\n", r.ID, r.Run, r.Tool, r.Cost, span(time.Since(r.CreatedAt)), arguments, ellipsis(showDest(r.Dest), 80))
 	}

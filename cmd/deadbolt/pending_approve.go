@@ -9,7 +9,6 @@ import (
 // orRequest gives the approve command its second form, --request ID.
 func orRequest(cmd *cobra.Command) *cobra.Command {
 	id := addRequestFlag(cmd)
-	cmd.MarkFlagsOneRequired("request", "tool")
 	cmd.MarkFlagsMutuallyExclusive("request", "tool")
 	cmd.MarkFlagsMutuallyExclusive("request", "agent")
 	toolArgs, approveTool := cmd.Args, cmd.RunE
@@ -22,6 +21,8 @@ func orRequest(cmd *cobra.Command) *cobra.Command {
 	})
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
+		case !cmd.Flags().Changed("request") && !cmd.Flags().Changed("tool"):
+			return usagef("say what to approve: --request ID, or a run and --tool TOOL")
 		case !cmd.Flags().Changed("request"):
 			return toolArgs(cmd, args)
 		case len(args) > 0:

@@ -21,7 +21,7 @@ func newPrune() *cobra.Command {
 		Long: `Drop the records and logs of each tree of runs that ended before a time. What is
 left still verifies, and the runs' ids stay used. Dropped records are gone for good.`,
 		Example: "  deadbolt prune --before 30d\n  deadbolt prune --before 2026-01-01",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	var before time.Time
 	cmd.Flags().Func("before", "drop what ended before this `time`: an age (30d), a local date, RFC 3339 or Unix seconds", func(s string) (err error) {

@@ -22,8 +22,9 @@ func newPS() *cobra.Command {
 	var all, asJSON, watch bool
 	var selection *admission.Filter
 	cmd := &cobra.Command{
-		Use:   "ps [RUN]",
-		Short: "List live runs with their processes, time left, calls and spend",
+		Use:        "ps [RUN]",
+		SuggestFor: []string{"list", "ls", "top"},
+		Short:      "List live runs with their processes, time left, calls and spend",
 		Long: `List the live runs, or one run and its descendants, with their process trees.
 A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`,
 		Example: "  deadbolt ps\n  deadbolt ps --watch\n  deadbolt ps --all --json",

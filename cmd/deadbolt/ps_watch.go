@@ -65,8 +65,10 @@ func fitRuns(runs []supervisor.Status, height int) []string {
 func watchRuns(cmd *cobra.Command, list func() ([]supervisor.Status, error)) error {
 	out, onScreen := cmd.OutOrStdout(), term.IsTerminal(int(os.Stdout.Fd()))
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	if onScreen {
+		// Only a screen needs putting back. Caught elsewhere, a signal could not end
+		// a write to a pipe that nobody reads.
+		signal.Notify(signals, syscall.SIGWINCH, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		fmt.Fprint(out, "\x1b[?1049h\x1b[?25l") // the alternate screen, with no cursor
 		defer fmt.Fprint(out, "\x1b[?25h\x1b[?1049l")
 		if modes, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {

@@ -70,7 +70,7 @@ func digestHeadline(d *digest.Digest) string {
 		return "No runs" + window + "."
 	}
 	return fmt.Sprintf("%s%s: %s allowed, %d denied, $%v spent.",
-		count(len(d.Runs), "run", "runs"), window, count(int(d.Calls), "call", "calls"), d.Denied, d.Spend)
+		digest.Count(len(d.Runs), "run", "runs"), window, digest.Count(int(d.Calls), "call", "calls"), d.Denied, d.Spend)
 }
 
 // printFindings prints as many as fit into room lines, but at least one, and

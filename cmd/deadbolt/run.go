@@ -32,6 +32,7 @@ if the command cannot be executed or is not found.`,
 		Example: `  deadbolt run --deadline 8h --tools read -- ./agent
   deadbolt run --detach --name web --health-url http://127.0.0.1:8080/ -- npm start
   deadbolt run -f job.toml`,
+		Args: commandArgs,
 	}
 	fs := cmd.Flags()
 	fs.SetInterspersed(false) // the command's own flags are not ours

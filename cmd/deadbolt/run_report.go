@@ -28,10 +28,3 @@ func printStops(stderr io.Writer, reports []supervisor.Report) {
 		fmt.Fprintln(stderr, "deadbolt:", report.Summary())
 	}
 }
-
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
-}

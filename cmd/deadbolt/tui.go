@@ -52,7 +52,7 @@ func markFailures(cmd *cobra.Command) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			if err := run(cmd, args); err != nil {
-				return failure{err}
+				return failure{withNameHint(cmd, err)}
 			}
 			return nil
 		}

@@ -20,7 +20,7 @@ func newVerify() *cobra.Command {
 head. Whoever can write the store can also rebuild its chains, so keep the head
 somewhere else: --head later proves that all it stood for is still there.`,
 		Example: "  deadbolt verify\n  deadbolt verify --head 1042:9f86d0…",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	var kept string
 	cmd.Flags().Func("head", "a `head` that an earlier verify printed", func(s string) error {

@@ -57,7 +57,7 @@ func (d *Digest) examineGate(info admission.Info) {
 		case len(all) == 1:
 			d.note(Waiting, r.Run, r.CreatedAt, "%s waits for approval: 'deadbolt pending %s'", r.Tool, r.ID)
 		case all[0].ID == r.ID:
-			d.note(Waiting, r.Run, r.CreatedAt, "%s and %s wait for approval: 'deadbolt pending'", r.Tool, count(len(all)-1, "other call", "other calls"))
+			d.note(Waiting, r.Run, r.CreatedAt, "%s and %s wait for approval: 'deadbolt pending'", r.Tool, Count(len(all)-1, "other call", "other calls"))
 		}
 	}
 }
@@ -69,7 +69,7 @@ func (d *Digest) examine(r Run, run admission.Run) {
 	if len(r.Unknown) > 0 {
 		var calls []string
 		for _, use := range r.Unknown {
-			calls = append(calls, count(int(use.Count), "call", "calls")+" of "+use.Tool)
+			calls = append(calls, Count(int(use.Count), "call", "calls")+" of "+use.Tool)
 		}
 		note(OutcomeUnknown, "outcome unknown, check before retrying: %s", strings.Join(calls, ", "))
 	}
@@ -96,12 +96,12 @@ func (d *Digest) examine(r Run, run admission.Run) {
 			note(Failed, "exited with status %d%s", report.ExitCode, aside(report.Signal))
 		}
 		if report.ProcessesStopped > 0 {
-			note(Leftovers, "left %s behind, now stopped", count(report.ProcessesStopped, "process", "processes"))
+			note(Leftovers, "left %s behind, now stopped", Count(report.ProcessesStopped, "process", "processes"))
 		}
 	case !endedQuietly(r, run):
 		text := strings.ReplaceAll(r.Reason, "_", " ") + aside(report.Detail)
 		if report.ProcessesStopped > 0 {
-			text += "; stopped " + count(report.ProcessesStopped, "process", "processes")
+			text += "; stopped " + Count(report.ProcessesStopped, "process", "processes")
 		}
 		note(Stopped, "%s%s", text, lastAllowed(r))
 	}
@@ -130,7 +130,7 @@ func doubtAbout(r Run, run admission.Run) string {
 	for _, p := range r.Report.Survivors {
 		names = append(names, fmt.Sprintf("%d (%s)", p.PID, p.Name))
 	}
-	return count(len(names), "process", "processes") + " outlived the stop: " + strings.Join(names, ", ")
+	return Count(len(names), "process", "processes") + " outlived the stop: " + strings.Join(names, ", ")
 }
 
 func stuck(run admission.Run) string {
@@ -173,7 +173,8 @@ func aside(text string) string {
 	return " (" + text + ")"
 }
 
-func count(n int, one, many string) string {
+// Count writes a number of things, such as "1 run" or "2 runs".
+func Count(n int, one, many string) string {
 	if n == 1 {
 		return "1 " + one
 	}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+)
+
+// Command lines that parse, or nearly do, but cannot mean what they say.
+
+// noArgs is cobra.NoArgs without calling a stray word an unknown command.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return fmt.Errorf("unexpected argument %q; usage: %s", args[0], cmd.UseLine())
+}
+
+// commandArgs is the Args of a command that starts another. It refuses the
+// slips that would start the wrong program, or the right one without a limit.
+func commandArgs(cmd *cobra.Command, command []string) error {
+	flags := cmd.Flags()
+	for _, word := range os.Args[:max(0, len(os.Args)-len(command))] {
+		// -deadline=1h parses as -d -e adline=1h.
+		if name, _, _ := strings.Cut(word, "="); len(name) > 2 && name[0] == '-' && flags.Lookup(name[1:]) != nil {
+			return fmt.Errorf("%s needs two dashes: -%[1]s", name)
+		}
+	}
+	// "--tools ls rm -- ./agent" parses as the command "rm -- ./agent".
+	if cmd.ArgsLenAtDash() < 0 && slices.Contains(command, "--") {
+		for _, list := range []string{"tools", "dest", "offline-tools", "irreversible"} {
+			if flags.Changed(list) {
+				return fmt.Errorf("%q stands before --; join the items of a list with commas, as in --%s a,b, or put -- before the command", command[0], list)
+			}
+		}
+	}
+	return nil
+}
+
+// findRunForTool is runArg for a command that takes a run and a tool, in either
+// order. If the tool is a run's id or name, it shows the command line that has
+// them the other way round: as the error, or as a notice where both can be meant.
+func findRunForTool(cmd *cobra.Command, gate *admission.Gate, run []string, tool string) (string, error) {
+	if len(run) == 0 || run[0] == tool {
+		return runArg(cmd, gate, run)
+	}
+	named, err := gate.Find(cmd.Context(), run[0])
+	other, otherErr := gate.Find(cmd.Context(), tool)
+	if otherErr != nil && !errors.Is(otherErr, admission.ErrBadRequest) { // which means several runs
+		return named.ID, err
+	}
+	words := cmd.Flags().Args()
+	advice := admission.Printable(fmt.Sprintf("the order is %s, so for the run %s use: %s '%s' '%s'", cmd.Use, tool, cmd.CommandPath(), words[1], words[0]))
+	if errors.Is(err, admission.ErrNotFound) {
+		return "", &admission.Error{Code: admission.CodeNotFound, Message: fmt.Sprintf("there is no run %q; %s", run[0], advice), Err: errSwapped}
+	}
+	if err == nil && (otherErr != nil || other.Live()) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "deadbolt: %s is taken for the tool; %s\n", tool, advice)
+	}
+	return named.ID, err
+}
+
+var errSwapped = errors.New("the run and the tool are swapped")
+
+// withNameHint explains the not_found of a command that was given a run's name
+// as --agent, which takes only ids.
+func withNameHint(cmd *cobra.Command, err error) error {
+	flag := cmd.Flags().Lookup("agent")
+	if flag == nil || !flag.Changed || !errors.Is(err, admission.ErrNotFound) {
+		return err
+	}
+	agent, namesRun := flag.Value.(*onceValue)
+	if !namesRun {
+		return err
+	}
+	gate, openErr := openGate(cmd)
+	if openErr != nil {
+		return err
+	}
+	defer gate.Close()
+	if run, findErr := gate.Find(cmd.Context(), agent.text); findErr != nil || run.ID == agent.text {
+		return err
+	}
+	return &admission.Error{Code: admission.CodeNotFound, Message: fmt.Sprintf("%s is a run's name, and --agent takes only an id; give the name without --agent", agent.text)}
+}
