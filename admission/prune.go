@@ -110,7 +110,7 @@ func (t *txn) accountedFor(root *store.Run) (bool, error) {
 	// The outcome of a nested run may never come, if it was stopped together
 	// with its parent. That of the root speaks for the whole tree.
 	if root.Outcome != nil {
-		return true, nil
+		return !root.Survivors, nil
 	}
 	tree, err := t.subtree(root, 0)
 	for _, run := range tree {
