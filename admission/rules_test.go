@@ -98,7 +98,7 @@ func TestBudgets(t *testing.T) {
 		t.Errorf("%+v", top)
 	}
 	want := []Tally{{"free", CodeSpendCap, 1, f.clock.in(0).UTC()}, {"llm.ask", "", 2, f.clock.in(0).UTC()}}
-	if got := must(f.Tallies(ctx, "kid")); len(got) != 5 || !slices.Equal(got[:2], want) {
+	if got := must(f.TalliesOf(ctx, list("kid")))["kid"]; len(got) != 5 || !slices.Equal(got[:2], want) {
 		t.Errorf("%+v", got)
 	}
 	f.fails(errOf(f.Admit(ctx, Request{Run: "kid", Tool: "x", Cost: -1})), CodeBadRequest)

@@ -94,7 +94,7 @@ func checkSampleHistory(f *fixture) {
 	}))
 	f.same("halts and rearms", []int{kinds["halt"], kinds["rearm"]}, []int{1, 1})
 	f.same("halted", must(f.Info(f.t.Context())).Halted, false)
-	f.same("tallies", len(must(f.Tallies(f.t.Context(), "completed"))), 2)
+	f.same("tallies", len(must(f.TalliesOf(f.t.Context(), list("completed")))["completed"]), 2)
 }
 
 // checkSampleAuthority uses what the sample grants, and tries what it forbids.

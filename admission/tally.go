@@ -18,14 +18,9 @@ type Tally struct {
 	Last  time.Time `json:"last"`
 }
 
-// Tallies returns the counts of a run's own decisions, by tool and code. They
-// are kept as decisions are made, so the number of records does not matter.
-func (g *Gate) Tallies(ctx context.Context, id string) ([]Tally, error) {
-	tallies, err := g.TalliesOf(ctx, []string{id})
-	return tallies[id], err
-}
-
-// TalliesOf is Tallies for many runs, read at one moment.
+// TalliesOf returns the counts of each run's own decisions, by tool and code, read
+// at one moment. They are kept as decisions are made, so the number of records
+// does not matter.
 func (g *Gate) TalliesOf(ctx context.Context, ids []string) (map[string][]Tally, error) {
 	tallies := make(map[string][]Tally, len(ids))
 	err := g.view(ctx, func(v *view) error {
