@@ -114,6 +114,7 @@ func open(ctx context.Context, o Options) (_ *Gate, err error) {
 	if g.mirror, err = mirror.Open(ctx, events, g.store); err != nil {
 		return nil, errors.Join(err, g.store.Close())
 	}
+	g.paths.reserveSpareMirror()
 	g.notices = notice.New(db + "-watch")
 	g.watch = g.notices.Watch
 	g.close = sync.OnceValue(func() error {

@@ -13,6 +13,13 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 )
 
+const (
+	usualDB     = "~/.deadbolt/deadbolt.db"
+	usualMirror = "~/.deadbolt/deadbolt-events.jsonl"
+	// spareSuffix names the usual database's mirror where another store has the usual one.
+	spareSuffix = "-events.jsonl"
+)
+
 // Paths locates a store.
 type Paths struct {
 	// DB is the path of an SQLite database, or a postgres:// URL. As that may
@@ -77,11 +84,11 @@ func PathsFromEnv() (Paths, error) {
 	if p := (Paths{DB: os.Getenv("DEADBOLT_DB")}); p.Shared() {
 		return p.absolute()
 	}
-	p, err := Paths{DB: cmp.Or(os.Getenv("DEADBOLT_DB"), "~/.deadbolt/deadbolt.db"), Events: events}.absolute()
+	p, err := Paths{DB: cmp.Or(os.Getenv("DEADBOLT_DB"), usualDB), Events: events}.absolute()
 	if err != nil || events != "" {
 		return p, err
 	}
-	usual, err := absolute("~/.deadbolt/deadbolt-events.jsonl")
+	usual, err := absolute(usualMirror)
 	// Open makes a mirror beside the database first and the usual one last, so
 	// in this order the answer holds while another process makes the store.
 	if taken := err != nil || exists(usual) && !exists(p.DB); !taken && !exists(p.Events) {
@@ -105,7 +112,25 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func mirrorBeside(db string) string { return strings.TrimSuffix(db, ".db") + "-events.jsonl" }
+func mirrorBeside(db string) string {
+	if filepath.Base(db) == filepath.Base(usualDB) && exists(db+spareSuffix) {
+		return db + spareSuffix
+	}
+	return strings.TrimSuffix(db, ".db") + "-events.jsonl"
+}
+
+// reserveSpareMirror is for an open store. If that has the usual mirror, and the
+// usual database is yet to be made, it leaves that one an empty mirror of its
+// own. Otherwise the usual database would seem to have been lost.
+func (p Paths) reserveSpareMirror() {
+	db, _ := absolute(usualDB)
+	if mirror, _ := absolute(usualMirror); p.Events != mirror || p.DB == db || exists(db) {
+		return
+	}
+	if file, err := private.Open(db+spareSuffix, os.O_RDONLY|os.O_CREATE); err == nil {
+		file.Close()
+	}
+}
 
 // Key returns 16 hexadecimal digits that name the store. They are the same by
 // any path to its folder, for any login to its server, and whether or not the

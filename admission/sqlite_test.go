@@ -302,11 +302,35 @@ func TestPathsFromEnv(t *testing.T) {
 	}
 	use("~/first.db", "/.deadbolt/deadbolt-events.jsonl")
 	use("~/second.db", "/second-events.jsonl")
+	use("", "/.deadbolt/deadbolt.db-events.jsonl")
+	use("~/first.db", "/.deadbolt/deadbolt-events.jsonl")
 
 	if err := os.Symlink(home, home+"/alias"); err != nil {
 		t.Fatal(err)
 	}
 	if (Paths{DB: home + "/alias/new/x.db"}).Key() != (Paths{DB: "~/new/x.db"}).Key() || (Paths{DB: "~/x.db"}).Key() == (Paths{DB: "~/y.db"}).Key() {
 		t.Error("a key must depend on the place alone")
+	}
+}
+
+func TestLostDefaultStoreIsNotMadeAnew(t *testing.T) {
+	onlySQLite(t)
+	for _, order := range [][]string{{"", "~/other.db"}, {"~/other.db", ""}} {
+		home := t.TempDir()
+		t.Setenv("HOME", home)
+		t.Setenv("DEADBOLT_EVENTS", "")
+		for _, db := range order {
+			t.Setenv("DEADBOLT_DB", db)
+			f := open(t, Options{})
+			f.root("a", Policy{})
+			f.ok(f.Close())
+		}
+		if err := os.Remove(home + "/.deadbolt/deadbolt.db"); err != nil {
+			t.Fatal(err)
+		}
+		t.Setenv("DEADBOLT_DB", "~/other.db")
+		open(t, Options{})
+		t.Setenv("DEADBOLT_DB", "")
+		refusedAs(t, Options{}, "the database is missing")
 	}
 }
