@@ -36,6 +36,11 @@ func Prepare(db, mirror string, companions ...string) (string, string, error) {
 	if err != nil {
 		return "", "", err
 	}
+	// Each host would have an index of the log to itself, and miss the others' kills.
+	if kind := networkFileSystem(folder); kind != "" {
+		return "", "", fmt.Errorf("the store's folder %s is on %s, where SQLite can lose commits; set DEADBOLT_DB and DEADBOLT_EVENTS to "+
+			"paths on a local disk, or use PostgreSQL", folder, kind)
+	}
 	mirrorFolder := folder
 	if filepath.Dir(mirror) != filepath.Dir(db) {
 		if mirrorFolder, err = prepareFolder(filepath.Dir(mirror)); err != nil {
