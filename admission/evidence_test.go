@@ -290,3 +290,28 @@ func TestIncidentSpansFirstDenialToLatestKill(t *testing.T) {
 		t.Error(&out)
 	}
 }
+
+func TestPruneSparesSurvivors(t *testing.T) {
+	f, ctx := setup(t), t.Context()
+	f.claim(Claim{ID: "a"})
+	for runs, survivors := range []bool{true, false} {
+		must(f.End(ctx, "a", Ending{Outcome: []byte("{}"), Survivors: survivors}))
+		f.clock.pass(time.Hour)
+		if p := must(f.Prune(ctx, f.clock.in(0))); p.Runs != int64(runs) {
+			t.Errorf("with survivors %v, pruned %+v", survivors, p)
+		}
+	}
+}
+
+func TestVerifyFindsARecordInPlaceOfAPrunedOne(t *testing.T) {
+	onlySQLite(t)
+	f, ctx := setup(t), t.Context()
+	f.root("a", Policy{})
+	must(f.Kill(ctx, "a"))
+	f.clock.pass(time.Hour)
+	must(f.Prune(ctx, f.clock.in(0)))
+	head := f.verify("").Head
+	f.ok(errors.Join(f.Close(), os.Remove(f.Paths().Events)))
+	execSQL(t, f.Paths().DB, "INSERT INTO records SELECT 1,'none','a',time,class,'approve',payload,premises,dest,note,link FROM records")
+	f.fails(errOf(f.another().Verify(ctx, head)), CodeEvidenceBroken)
+}

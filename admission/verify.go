@@ -159,7 +159,11 @@ func (a *audit) checkStore(v *view) error {
 	if ledger.Gapless && a.Records+a.Pruned != a.now.seq {
 		return broken("the store has numbered %d records, but its chains account for %d: a run was removed, or a record added", a.now.seq, a.Records+a.Pruned)
 	}
-	return nil
+	held, err := v.RecordCount()
+	if err == nil && held != a.Records {
+		return broken("the store holds %d records, but its chains account for %d: a run was removed, or a record added", held, a.Records)
+	}
+	return err
 }
 
 // checkChain follows the chain of root, in which "" is the store-wide one.

@@ -103,6 +103,14 @@ func (r *reader) LastSeq() (int64, error) {
 	return rows[0].integer(0), nil
 }
 
+func (r *reader) RecordCount() (int64, error) {
+	rows, err := r.query(bulkLimit, "SELECT count(*) FROM deadbolt.records")
+	if err != nil {
+		return 0, err
+	}
+	return rows[0].integer(0), nil
+}
+
 const selectRuns = "SELECT * FROM deadbolt.runs "
 
 func runsOf(rows []row, err error) ([]*store.Run, error) {

@@ -60,6 +60,8 @@ func (r *reader) Ledger() (*store.Ledger, error) {
 
 func (r *reader) LastSeq() (int64, error) { return r.c.integer("SELECT max(seq) FROM records") }
 
+func (r *reader) RecordCount() (int64, error) { return r.c.integer("SELECT count(*) FROM records") }
+
 const selectRuns = "SELECT rowid,* FROM runs "
 
 func (r *reader) scanRun(row row) (*store.Run, error) {

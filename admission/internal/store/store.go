@@ -2,7 +2,13 @@
 // loads rows and commits changes; it decides nothing.
 package store
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrInDoubt matches the error of an Update whose commit was sent and not answered.
+var ErrInDoubt = errors.New("it is not known whether the change was made")
 
 // Store is a database of runs and evidence, shared between processes.
 type Store interface {
@@ -49,6 +55,8 @@ type Reader interface {
 	Ledger() (*Ledger, error)
 	// LastSeq is the number of the newest record.
 	LastSeq() (int64, error)
+	// RecordCount counts them all, and takes time to match.
+	RecordCount() (int64, error)
 
 	Run(id string) (*Run, error)
 	// Runs calls each for the runs whose Until is after the given time, by id.
