@@ -48,6 +48,10 @@ type Options struct {
 	// beyond the first are opened on demand, and closed when they lie unused.
 	// If zero, it is DefaultConnections.
 	Connections int
+	// UseReserve lets the Gate have one of the last connections that a shared
+	// store's server allows, and wait LockWait for one. Those are otherwise left
+	// free, so set it only for a Gate that is there to stop runs, or closes soon.
+	UseReserve bool
 	// Clock replaces the host's clocks, or the server's, in tests.
 	Clock Clock
 }

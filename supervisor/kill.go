@@ -194,7 +194,7 @@ type unrecorded struct {
 
 func (k *killing) open(ctx context.Context) (err error) {
 	if k.gate == nil {
-		k.gate, err = admission.Open(ctx, admission.Options{Paths: k.store})
+		k.gate, err = admission.Open(ctx, admission.Options{Paths: k.store, UseReserve: true})
 	}
 	return err
 }

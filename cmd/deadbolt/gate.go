@@ -56,7 +56,14 @@ func openGate(cmd *cobra.Command) (*admission.Gate, error) {
 		return nil, err
 	}
 	supervisor.SuspendSafely()
-	return admission.Open(cmd.Context(), admission.Options{Paths: store, TTL: leaseTTL.duration()})
+	return admission.Open(cmd.Context(), admission.Options{Paths: store, TTL: leaseTTL.duration(), UseReserve: !staysOpen(cmd)})
+}
+
+// staysOpen reports whether cmd would keep a connection from a later halt. The
+// console is let in all the same, as it is there to stop runs.
+func staysOpen(cmd *cobra.Command) bool {
+	set := func(name string) bool { return cmd.Flag(name) != nil && cmd.Flag(name).Value.String() == "true" }
+	return cmd.Name() == "serve" || cmd.Name() == "wait" || set("follow") || set("watch")
 }
 
 // openGateToWiden is openGate for a command that gives a run more authority,

@@ -19,6 +19,7 @@ type conn struct {
 	pooled   bool            // the other end is a pooler
 	channels map[string]bool // those that it listens to
 	closed   atomic.Bool     // for those who have not borrowed it
+	open     *atomic.Int32   // the count that it is in until then
 	rested   time.Time       // when it was last given back; zero if never
 	unpark   func()          // takes it from the goroutine that reads its notices
 }
@@ -53,7 +54,9 @@ func (c *conn) rollback() {
 }
 
 func (c *conn) close() {
-	c.closed.Store(true)
+	if !c.closed.Swap(true) {
+		c.open.Add(-1)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 	defer cancel()
 	_ = c.pg.Close(ctx) // the socket is closed whatever becomes of the goodbye

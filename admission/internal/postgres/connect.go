@@ -89,13 +89,24 @@ func greet(ctx context.Context, pg *pgconn.PgConn) error {
 	return nil
 }
 
-func (s *Store) connect(ctx context.Context) (*conn, error) {
+// connect opens a connection, and says whether the store has others. A gate that
+// has lost its only one may have it back, however full the server is.
+func (s *Store) connect(ctx context.Context) (c *conn, extra bool, err error) {
+	extra = s.open.Add(1) > 1
 	// pgx limits the login at each address, but not the search for them.
-	ctx, cancel := context.WithTimeout(ctx, s.server.ConnectTimeout*time.Duration(2+len(s.server.Fallbacks)))
+	login, cancel := context.WithTimeout(ctx, s.server.ConnectTimeout*time.Duration(2+len(s.server.Fallbacks)))
 	defer cancel()
-	pg, err := pgconn.ConnectConfig(ctx, s.server)
+	pg, err := pgconn.ConnectConfig(login, s.server)
 	if err != nil {
-		return nil, newFault(err)
+		s.open.Add(-1)
+		return nil, extra, newFault(err)
 	}
-	return &conn{pg: pg, pooled: pg.CustomData()[pooledKey] == true, channels: map[string]bool{}}, nil
+	c = &conn{pg: pg, pooled: pg.CustomData()[pooledKey] == true, channels: map[string]bool{}, open: &s.open}
+	if extra || !s.begun.Load() && !s.cfg.UseReserve {
+		if err := c.checkRoom(ctx); err != nil {
+			c.close()
+			return nil, extra, err
+		}
+	}
+	return c, extra, nil
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
 // fault is a failure of the server, or of the way to it. It keeps only words,
@@ -17,6 +19,7 @@ type fault struct {
 	text   string // the cause and the remedy
 	state  string // the server's SQLSTATE, if it answered
 	silent bool   // the server cannot be reached, and finding that out took time
+	full   bool   // the server, or its pooler, has no connection to spare
 	final  bool   // the call is not to be made again
 	doubt  bool   // a commit was sent, and may or may not have been made
 }
@@ -27,6 +30,8 @@ func (f *fault) Error() string {
 	}
 	return f.text
 }
+
+func (f *fault) Is(target error) bool { return f.doubt && target == store.ErrInDoubt }
 
 // conflict reports whether the transaction was undone only because of another.
 func (f *fault) conflict() bool {
@@ -39,7 +44,7 @@ func (f *fault) conflict() bool {
 
 func newFault(err error) *fault {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return &fault{text: e.Message + remedy(e), state: e.Code}
+		return &fault{text: e.Message + remedy(e), state: e.Code, full: e.Code == "53300" || poolerFull(e)}
 	}
 	const plain = "; or add sslmode=disable to the URL if the network is trusted"
 	certificate, unverified := errors.AsType[*tls.CertificateVerificationError](err)
@@ -67,6 +72,11 @@ func newFault(err error) *fault {
 	return &fault{text: "the connection failed: " + cause}
 }
 
+// poolerFull knows PgBouncer's refusal by its words, as all its errors have one code.
+func poolerFull(e *pgconn.PgError) bool {
+	return e.Code == "08P01" && strings.Contains(e.Message, "no more connections allowed")
+}
+
 func remedy(e *pgconn.PgError) string {
 	switch {
 	case strings.HasPrefix(e.Code, "28"), e.Code == "08P01" && strings.Contains(e.Message, "authentication failed"):
@@ -76,7 +86,9 @@ func remedy(e *pgconn.PgError) string {
 	case e.Code == "42501":
 		return "; the role lacks a privilege: it needs CREATE on the database for the first use, and after that " + grants
 	case e.Code == "53300":
-		return "; each run holds one connection, so put PgBouncer in front of the server, or raise max_connections"
+		return moreConnections + "max_connections"
+	case poolerFull(e):
+		return "; each run holds one connection, so raise the pooler's max_client_conn"
 	case e.Code == "55P03":
 		return "; another writer holds the run, so try again"
 	case e.Code == "42883":

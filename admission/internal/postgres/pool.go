@@ -37,28 +37,40 @@ func (s *Store) with(ctx context.Context, p store.Priority, use func(*conn) erro
 }
 
 func (s *Store) attempt(ctx context.Context, p store.Priority, giveUp time.Time, use func(*conn) error) (again bool, err error) {
-	queues := []chan struct{}{s.routine, s.turns}
-	if p == store.Urgent {
-		queues = queues[1:]
-	}
-	for _, queue := range queues {
-		if err := join(ctx, queue, giveUp); err != nil {
+	if p == store.Routine {
+		if err := join(ctx, s.routine, giveUp); err != nil {
 			return false, err
 		}
-		defer func() { <-queue }()
+		defer func() { <-s.routine }()
 	}
+	if err := join(ctx, s.turns, giveUp); err != nil {
+		return false, err
+	}
+	crowded := false
+	defer func() {
+		if !crowded {
+			<-s.turns
+		}
+	}()
 	c, err := s.borrow()
 	if err != nil {
 		return false, err
 	}
 	defer s.background.Done()
 	if c == nil {
-		if c, err = s.connect(ctx); err != nil {
-			if ctx.Err() != nil {
+		var extra bool
+		if c, extra, err = s.connect(ctx); err != nil {
+			switch f := faultOf(err); {
+			case ctx.Err() != nil:
 				return false, ctx.Err()
+			case s.noteSilence(f) || !f.full:
+				return false, err
+			case extra:
+				crowded = true
+				s.shrink()
+				return true, err
 			}
-			s.noteSilence(faultOf(err))
-			return false, err
+			return s.cfg.UseReserve && s.nap(knockEvery+rand.N(knockEvery)), err
 		}
 	}
 	defer s.giveBack(c)
@@ -162,11 +174,11 @@ func (s *Store) noteSilence(f *fault) bool {
 func (s *Store) probe() {
 	s.dropIdle()
 	for {
-		c, err := s.connect(s.life)
+		c, _, err := s.connect(s.life)
 		if err == nil {
 			s.giveBack(c)
 		}
-		if err == nil || !faultOf(err).silent {
+		if f := faultOf(err); f == nil || !f.silent {
 			break
 		}
 		// A fleet that was cut off together should not come back in step.

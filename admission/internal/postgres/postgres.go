@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -35,6 +36,7 @@ type Config struct {
 	URL         string
 	Connections int // the most that are open at once
 	LockWait    time.Duration
+	UseReserve  bool // the first connection may be one of the server's last, and waits for one
 	// Now replaces the server's clock, unless it is nil.
 	Now func() store.Time
 }
@@ -46,6 +48,8 @@ type Store struct {
 	server  *pgconn.Config
 	turns   chan struct{} // a token for each connection in use
 	routine chan struct{} // taken before a turn, so that urgent callers queue only behind each other
+	open    atomic.Int32  // connections, with those that are being opened
+	begun   atomic.Bool   // Open has succeeded
 
 	life       context.Context
 	end        context.CancelFunc
@@ -78,6 +82,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := s.with(ctx, store.Urgent, func(c *conn) error { return prepare(ctx, c) }); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	s.begun.Store(true)
 	return s, nil
 }
 
