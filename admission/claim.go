@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,7 @@ type Claimed struct {
 // Claim makes or adopts a run, admits its launch and issues its credential, all
 // in one commit. A refusal leaves no live run that the call made, and leaves a
 // run that it was to adopt as it was. A denied launch matches [ErrDenied].
+// Only after [ErrInDoubt] can an error leave a run that bears the Owner.
 func (g *Gate) Claim(ctx context.Context, c Claim) (Claimed, error) {
 	c.TTL = cmp.Or(c.TTL, g.ttl)
 	if err := cmp.Or(checkTTL("lease", c.TTL), c.Policy.Validate(), checkPlace(c.Host, c.Labels)); err != nil {
@@ -61,35 +63,83 @@ func (g *Gate) Claim(ctx context.Context, c Claim) (Claimed, error) {
 	if c.Owner = bytes.Clone(c.Owner); len(c.Owner) == 0 {
 		c.Owner = []byte("{}")
 	}
-	claimed := Claimed{Secret: RoleAdmission.newSecret()}
-	var denial error
-	err := g.update(ctx, store.Urgent, func(t *txn) error {
-		denial = nil
-		run, before, err := t.claim(new(c))
+	a := &claiming{Claim: c, claimed: Claimed{Secret: RoleAdmission.newSecret()}}
+	err := g.update(ctx, store.Urgent, a.try)
+	if errors.Is(err, ErrInDoubt) && a.refusal == nil {
+		err = g.resolve(ctx, a, err)
+	}
+	if err := cmp.Or(err, a.refusal); err != nil {
+		return Claimed{}, err
+	}
+	return a.claimed, nil
+}
+
+// claiming is the state of one call to Claim.
+type claiming struct {
+	Claim
+	claimed Claimed
+	refusal error // which is committed, unlike the error of try
+}
+
+func (a *claiming) try(t *txn) error {
+	a.refusal = nil
+	run, before, err := t.claim(new(a.Claim))
+	if err != nil {
+		return err
+	}
+	run.SecretHash = hashSecret(a.claimed.Secret)
+	if a.Tool != "" {
+		_, v, err := t.admit(&Request{Run: run.ID, Tool: a.Tool})
 		if err != nil {
 			return err
 		}
-		run.SecretHash = hashSecret(claimed.Secret)
-		if c.Tool != "" {
-			_, v, err := t.admit(&Request{Run: run.ID, Tool: c.Tool})
-			if err != nil {
-				return err
-			}
-			if v.code != "" {
-				denial = &Error{Code: v.code, Message: "the launch is denied: " + v.detail, Err: ErrDenied}
-				return t.disclaim(run, before)
-			}
+		if v.code != "" {
+			a.refusal = &Error{Code: v.code, Message: "the launch is denied: " + v.detail, Err: ErrDenied}
+			return t.disclaim(run, before)
 		}
-		if before != nil {
-			t.recordAdoption(run, c.Policy)
-		}
-		claimed.Run = publicRun(run, t.now)
-		return nil
-	})
-	if err := cmp.Or(err, denial); err != nil {
-		return Claimed{}, err
 	}
-	return claimed, nil
+	if before != nil {
+		t.recordAdoption(run, a.Policy)
+	}
+	a.claimed.Run = publicRun(run, t.now)
+	return nil
+}
+
+// resolve finds out what became of a claim whose commit was not answered, so
+// that no run is left with an owner who has given up. It returns doubt if the
+// store stays away.
+func (g *Gate) resolve(ctx context.Context, a *claiming, doubt error) error {
+	const patience, pause = 3 * time.Second, 100 * time.Millisecond
+	a.ID = a.claimed.Run.ID
+	for giveUp := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(giveUp); time.Sleep(pause) {
+		if err := g.update(ctx, store.Urgent, a.retry); !errors.Is(err, ErrUnavailable) {
+			return err
+		}
+	}
+	return doubt
+}
+
+// retry is try, unless that has been committed.
+func (a *claiming) retry(t *txn) error {
+	a.refusal = nil
+	// A claim shares this lock, so the first is over once we have it.
+	if _, err := t.tx.LockLedger(); err != nil {
+		return err
+	}
+	run, err := t.lookup(a.ID)
+	if err != nil {
+		return err
+	}
+	if run == nil || run.SecretHash != hashSecret(a.claimed.Secret) {
+		return a.try(t)
+	}
+	line, err := t.lineage(run)
+	if code, ended := overAbove(line, t.now); code != "" {
+		a.refusal, run.Owner = errOver(code, ended.ID, code), nil // who will start nothing
+		t.save(run)
+	}
+	a.claimed.Run = publicRun(run, t.now)
+	return err
 }
 
 // claim makes the run or takes it over. For an adoption it also returns the

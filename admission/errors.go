@@ -56,6 +56,9 @@ var (
 	ErrOver = errors.New("the run is over")
 	// ErrDenied matches the error of a denied call; see [Decision.Err].
 	ErrDenied = errors.New("the call is denied")
+	// ErrInDoubt matches those of ErrUnavailable after which the change may have
+	// been made all the same: a shared store was sent it, and did not answer.
+	ErrInDoubt = store.ErrInDoubt
 )
 
 // Error is the type of every error that the gate makes.

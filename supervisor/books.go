@@ -38,14 +38,32 @@ func openBooks(p *plan, entry registry.Entry) *books {
 		if !ok {
 			return gate, err // an enclosing supervisor checks for itself
 		}
-		run, err := store.Run(ctx, p.ID)
-		if owner, _ := registry.Decode(run.Owner); owner.Supervisor == entry.Supervisor {
-			return gate, nil
-		} else if err == nil || errors.Is(err, admission.ErrNotFound) {
-			err = errNotOurs
+		if err := checkOwner(ctx, store, entry); err != nil {
+			return nil, errors.Join(err, gate.Close())
 		}
-		return nil, errors.Join(err, gate.Close())
+		return gate, nil
 	})}
+}
+
+// checkOwner returns errNotOurs unless e's supervisor has claimed its run.
+func checkOwner(ctx context.Context, gate *admission.Gate, e registry.Entry) error {
+	run, err := gate.Run(ctx, e.Run)
+	if owner, _ := registry.Decode(run.Owner); owner.Supervisor == e.Supervisor {
+		return nil
+	} else if err == nil || errors.Is(err, admission.ErrNotFound) {
+		return errNotOurs
+	}
+	return err
+}
+
+// disown leaves word that nothing was started, for a claim that the store may
+// hold. Without it, every halt would wait for this supervisor's proof.
+func (s *supervision) disown(cause error) {
+	report, e := s.newReport(), s.entry
+	report.Proved = true
+	report.conclude(launchFailed(cause))
+	e.Outcome = report.encode()
+	_, _ = registry.Create(e) // the process is about to exit, and reports the cause
 }
 
 func (b *books) close() {
@@ -148,6 +166,9 @@ func (b *books) record(report *Report) bool {
 func recordLate(ctx context.Context, gate *admission.Gate, closed []registry.Entry) {
 	for _, e := range closed {
 		report, err := DecodeReport(e.Outcome)
+		if err == nil {
+			err = checkOwner(ctx, gate, e)
+		}
 		if err == nil {
 			err = recordOutcome(ctx, gate, e, report)
 		}

@@ -137,6 +137,9 @@ func (s *supervision) own(ctx context.Context) error {
 		ID: s.ID, Name: s.Name, Host: s.entry.Host, Labels: s.Labels, Deadline: s.Deadline, TTL: s.LeaseTTL, Policy: s.Policy,
 		Tool: s.Tool, Owner: owner,
 	})
+	if errors.Is(err, admission.ErrInDoubt) {
+		s.disown(err)
+	}
 	if err != nil {
 		return err
 	}

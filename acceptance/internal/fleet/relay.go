@@ -11,11 +11,13 @@ import (
 type Relay struct {
 	URL  string
 	next atomic.Pointer[trap]
+	down atomic.Bool
 }
 
 type trap struct {
 	word    []byte
 	forward bool
+	lasting bool
 	sprung  chan struct{}
 }
 
@@ -30,6 +32,10 @@ func (s *Server) Relay() *Relay {
 			client, err := l.Accept()
 			if err != nil {
 				return
+			}
+			if r.down.Load() {
+				client.Close()
+				continue
 			}
 			server, err := net.Dial("tcp", net.JoinHostPort(s.Host, s.Port))
 			if err != nil {
@@ -47,6 +53,12 @@ func (s *Server) Relay() *Relay {
 // breaks the connection in place of its answer.
 func (r *Relay) LoseAnswerTo(word string) {
 	r.next.Store(&trap{word: []byte(word), forward: true, sprung: make(chan struct{})})
+}
+
+// FailAfter is LoseAnswerTo, and then lets no new connection through until mend.
+func (r *Relay) FailAfter(word string) (mend func()) {
+	r.next.Store(&trap{word: []byte(word), forward: true, lasting: true, sprung: make(chan struct{})})
+	return func() { r.down.Store(false) }
 }
 
 // Swallow drops the next message that holds word, and leaves its connection
@@ -74,6 +86,7 @@ func (r *Relay) serve(client, server net.Conn) {
 	defer client.Close()
 	pump(client, func(message []byte) bool {
 		if t := r.next.Load(); t != nil && bytes.Contains(message, t.word) && r.next.CompareAndSwap(t, nil) {
+			r.down.Store(t.lasting)
 			lose.Store(t.forward)
 			mute.Store(!t.forward)
 			close(t.sprung)
