@@ -16,7 +16,7 @@ import (
 // Settle returns once the trees of a run and of its descendants are as the gate
 // now has them: frozen after a pause, running after a resume, or gone after a
 // clip of their tool. It returns the reports of those that are gone. Trees on
-// other hosts follow by themselves, and are not waited for.
+// other hosts follow by themselves, and are not waited for; see [Unsettled].
 func Settle(ctx context.Context, gate *admission.Gate, id string) ([]Report, error) {
 	entries, err := entriesOf(ctx, gate, id)
 	reports, errs := make([]*Report, len(entries)), make([]error, len(entries))
@@ -44,6 +44,24 @@ func Settle(ctx context.Context, gate *admission.Gate, id string) ([]Report, err
 		}
 	}
 	return stopped, errors.Join(append(errs, err)...)
+}
+
+// Unsettled returns a line for each other host that has trees under run id. All
+// that is known of those after a [Settle] is what the gate will answer them.
+func Unsettled(ctx context.Context, gate *admission.Gate, id string) ([]string, error) {
+	if !gate.Paths().Shared() {
+		return nil, nil
+	}
+	runs, err := gate.Runs(ctx, admission.Filter{Live: true, Under: id})
+	var lines []string
+	for _, run := range runs {
+		if owner, _ := registry.Decode(run.Owner); owner.Elsewhere() && run.Live() {
+			lines = append(lines, fmt.Sprintf("host %s: not confirmed; the gate has the change to run %s, and its processes there follow when they hear of it",
+				admission.Printable(owner.Host), id))
+		}
+	}
+	slices.Sort(lines)
+	return slices.Compact(lines), err
 }
 
 // entriesOf returns the trees under run id whose supervisors can answer.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -20,8 +21,8 @@ func newPause() *cobra.Command {
 		Use:   "pause {RUN | --label KEY=VALUE | --host HOST}",
 		Short: "Freeze a run's processes and deny its calls",
 		Long: `Deny the calls of a run and its descendants, and return once none of their
-processes on this host runs; other hosts follow by themselves. The lease is
-kept, and the deadline and kill still work.`,
+processes on this host runs. Other hosts follow by themselves, and are named as
+not confirmed. The lease is kept, and the deadline and kill still work.`,
 		Example: "  deadbolt pause nightly\n  deadbolt pause --label team=search",
 	}
 	withRuns(cmd, openGate, func(gate *admission.Gate, id string) (string, error) {
@@ -36,6 +37,9 @@ kept, and the deadline and kill still work.`,
 		id, err := enclosure.Pause(cmd.Context(), append(args, cmd.Flag("agent").Value.String())[0])
 		if err != nil {
 			return err
+		}
+		if enclosure.Shared {
+			fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: other hosts: not confirmed; any processes of the run there follow when they hear of it")
 		}
 		return say(cmd, "deadbolt paused %s", id)
 	}
@@ -120,6 +124,13 @@ func settle(cmd *cobra.Command, gate *admission.Gate, id, change string) error {
 	printStops(cmd.ErrOrStderr(), stopped)
 	if err != nil {
 		return err
+	}
+	elsewhere, err := supervisor.Unsettled(cmd.Context(), gate, id)
+	if err != nil {
+		return err
+	}
+	for _, line := range elsewhere {
+		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", line)
 	}
 	return say(cmd, "deadbolt %s", change)
 }

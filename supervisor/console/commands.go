@@ -74,11 +74,13 @@ func (c *Console) settle(ctx context.Context, change, id string, err error) resu
 	if err == nil {
 		stops, err = supervisor.Settle(ctx, c.config.Gate, id)
 	}
-	done := change + " " + id + "."
-	if c.config.Gate.Paths().Shared() {
-		done += " Other hosts follow by themselves."
+	var elsewhere []string
+	if err == nil {
+		elsewhere, err = supervisor.Unsettled(ctx, c.config.Gate, id)
 	}
-	return resultOf(done, stops, err)
+	r := resultOf(change+" "+id+".", stops, err)
+	r.Stops = append(r.Stops, elsewhere...)
+	return r
 }
 
 func (c *Console) kill(ctx context.Context, o order) result {
