@@ -98,3 +98,24 @@ func TestTwoGatesShareNoStaleIndex(t *testing.T) {
 	idle.admits("a", "x", allow)
 	f.another().admits("a", "x", allow)
 }
+
+// Nothing shows that a lone database is old. What bounds the harm is the lease.
+func TestDatabaseRestoredAlone(t *testing.T) {
+	onlySQLite(t)
+	f := setup(t)
+	f.root("long", Policy{})
+	must(f.Ensure(t.Context(), "short", Lease{}))
+	f.ok(f.Close())
+	f.foldLog()
+	backup := contents(f.Paths().DB)
+
+	f = f.another()
+	must(f.Halt(t.Context(), ""))
+	f.clock.pass(DefaultTTL)
+	f.ok(errors.Join(f.Close(), os.Remove(f.Paths().DB+"-wal"), os.Remove(f.Paths().Events), os.WriteFile(f.Paths().DB, []byte(backup), 0o600)))
+	f = f.another()
+	f.admits("short", "x", CodeLeaseExpired)
+	f.admits("long", "x", allow)
+	must(f.Halt(t.Context(), ""))
+	f.admits("long", "x", CodeKilled)
+}
