@@ -16,12 +16,16 @@ import (
 // maxBatch bounds how long one commit keeps a kill waiting.
 const maxBatch = 64
 
+// crowdLasts is how many lone commits it takes to show that a crowd has gone.
+// Callers that are ready to run do not queue unless the leader lets them.
+const crowdLasts = 16
+
 // lane is this process's queue for the writers of one priority. There is no
 // goroutine behind it: whichever caller gets the lead commits for those that
 // wait, so a lone caller pays for no hand-over.
 type lane struct {
 	lead    chan struct{} // holds a token while somebody leads
-	crowded bool          // the last commit was shared; guarded by lead
+	crowded int           // for how many more commits the leader expects company; guarded by lead
 
 	mu      sync.Mutex
 	waiting []*job
@@ -109,7 +113,7 @@ func (s *Store) commit(l *lane, p store.Priority, leader *job) {
 			j.done <- err
 		}
 	}()
-	if l.crowded {
+	if l.crowded > 0 {
 		runtime.Gosched() // callers that are about to queue can share this commit
 	}
 	err = s.with(true, func(f *files, c *conn) error {
@@ -127,7 +131,9 @@ func (s *Store) commit(l *lane, p store.Priority, leader *job) {
 		if err != nil {
 			return err
 		}
-		l.crowded = len(batch) > 1
+		if l.crowded = max(l.crowded-1, 0); len(batch) > 1 {
+			l.crowded = crowdLasts
+		}
 		s.keeper.afterCommit(s, c, r, erased)
 		resign()
 		batch = slices.DeleteFunc(batch, func(j *job) bool {
