@@ -55,16 +55,25 @@ func (t *turns) wish(r rank, until int64) {
 	_, _ = t.file.WriteAt(slot[:], int64(r-overdue)*8)
 }
 
-func (t *turns) outranked(r rank, now time.Time) bool {
-	var slots [16]byte
-	_, _ = unix.Pread(int(t.file.Fd()), slots[:], 0) // ReadAt would read a short file twice
-	for higher := r + 1; higher <= urgent; higher++ {
-		left := time.Duration(int64(binary.LittleEndian.Uint64(slots[(higher-overdue)*8:])) - now.UnixNano())
-		if left > 0 && left <= 2*wishLasts { // more is the trace of a clock set back
-			return true
-		}
+// wishes holds, for each rank above routine, when its latest wish lapses.
+type wishes [16]byte
+
+func (t *turns) wishes() (w wishes) {
+	_, _ = unix.Pread(int(t.file.Fd()), w[:], 0) // ReadAt would read a short file twice
+	return w
+}
+
+// left returns how much longer the wish of rank r lasts.
+func (w wishes) left(r rank, now time.Time) time.Duration {
+	left := time.Duration(int64(binary.LittleEndian.Uint64(w[(r-overdue)*8:])) - now.UnixNano())
+	if left > 2*wishLasts { // the trace of a clock set back
+		return 0
 	}
-	return false
+	return left
+}
+
+func (w wishes) outrank(r rank, now time.Time) bool {
+	return r < urgent && w.left(urgent, now) > 0 || r < overdue && w.left(overdue, now) > 0
 }
 
 // begin starts a write transaction, and with it a quiet stretch.
@@ -80,7 +89,7 @@ func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, lim
 	for first := time.Now(); ; {
 		now := time.Now()
 		waited := now.Sub(first)
-		if r == urgent || waited > yieldAtMost || !t.outranked(r, now) {
+		if r == urgent || waited > yieldAtMost || !t.wishes().outrank(r, now) {
 			quiet.Enter()
 			err := c.exec("BEGIN IMMEDIATE")
 			if err == nil {
@@ -100,13 +109,21 @@ func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, lim
 		if r == routine && waited > overdueAfter {
 			r = overdue
 		}
-		if r != routine {
+		// One wish serves all waiters of a rank, whose writes would queue in the kernel.
+		if r != routine && t.wishes().left(r, now) < wishLasts/2 {
 			t.wish(r, now.Add(wishLasts).UnixNano())
 			wished = true
 		}
-		pause := min(50*time.Microsecond+waited/4, 2*time.Millisecond)
-		nap(pause/2 + rand.N(pause))
+		nap(pauseAfter(waited))
 	}
+}
+
+// pauseAfter returns how long to wait before the next try, which is less than
+// a wish lasts. A long wait means a crowd, whose tries would take the
+// processors from the holder of the lock.
+func pauseAfter(waited time.Duration) time.Duration {
+	pause := min(50*time.Microsecond+waited/4, max(2*time.Millisecond, waited/8), wishLasts*3/5)
+	return pause/2 + rand.N(pause)
 }
 
 func errLocked(limit time.Duration) error {
