@@ -84,12 +84,19 @@ func (b *books) closeGate(end ending) {
 			case <-time.After(50 * time.Millisecond):
 			}
 		}
-		if gate, err := b.gate(); err == nil {
+		if gate, err := b.gate(); err == nil && (!end.Committed || !b.closed(gate)) {
 			b.overtook = b.endedEarlier(gate, end)
 			// If this fails, the commit of the outcome tries again and reports it.
 			_, _ = gate.End(context.Background(), b.entry.Run, admission.Ending{Reason: string(end.Reason)})
 		}
 	}()
+}
+
+// closed reports whether the gate has the run's kill. Asking takes no lock, for
+// which all the supervisors of a halted host would otherwise queue.
+func (b *books) closed(gate authority) bool {
+	standing, err := gate.Standing(context.Background(), b.entry.Run)
+	return err == nil && standing.Over == admission.CodeKilled
 }
 
 // endedEarlier returns why the run was over before its tree's ending, if it
@@ -139,8 +146,8 @@ func (b *books) conclude(report *Report, end ending) {
 
 // removeInside withdraws the entries of the supervisors that died with outer's tree.
 func removeInside(outer registry.Entry) {
-	entries, _, _ := registry.List(outer.Store) // any that is missed shows as lost until it is killed
-	for _, inner := range entries {
+	// Any that is missed shows as lost until it is killed.
+	for _, inner := range registry.Unsupervised(outer.Store) {
 		if inner.Inside(outer) && inner.Lost() {
 			procgroup.Find(inner.Tree).Stop(context.Background(), 0) // for its cgroup
 			inner.Remove()

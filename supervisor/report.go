@@ -162,7 +162,7 @@ func (r *Report) conclude(e ending) {
 type ending struct {
 	Reason    Reason
 	Detail    string
-	Committed bool           // whoever asked for the stop is also committing it
+	Committed bool           // whoever asked for the stop commits it too, or has done so
 	Now       bool           // skip what is left of the grace
 	Signal    syscall.Signal // for Signalled
 	Status    int            // for LaunchFailed

@@ -283,7 +283,7 @@ func (s *supervision) apply(standing admission.Standing) {
 	s.pause.want(standing.Paused)
 	if end := endingOf(standing); end != nil {
 		stop := s.watcher.explain(*end)
-		stop.Now = standing.Hurried
+		stop.Now, stop.Committed = standing.Hurried, standing.Over == admission.CodeKilled
 		s.end(stop)
 	} else if s.Tool != "" && standing.Clipped(s.Tool) {
 		s.end(ending{Reason: Clipped, Detail: "tool " + s.Tool + " was clipped"})

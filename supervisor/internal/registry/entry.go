@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -172,6 +174,20 @@ func (e Entry) removeSockets() {
 // List returns this host's entries for the store with that key: the open ones,
 // and those that hold an outcome.
 func List(store string) (open, closed []Entry, err error) {
+	return list(store, func(int) bool { return true })
+}
+
+// Unsupervised returns the open entries whose supervisors' PIDs are free. It
+// does not read the others, so every run of a host can afford to ask at once.
+func Unsupervised(store string) []Entry {
+	open, _, _ := list(store, func(pid int) bool {
+		_, err := syscall.Getpgid(pid)
+		return err != nil
+	})
+	return open
+}
+
+func list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
 	folder := private()
 	if err := folder.check(); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
@@ -185,7 +201,9 @@ func List(store string) (open, closed []Entry, err error) {
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
 	for _, name := range names {
-		if !strings.HasPrefix(name, store+".") || !strings.HasSuffix(name, entrySuffix) {
+		supervisor, ours := strings.CutPrefix(name, store+".")
+		digits, _, _ := strings.Cut(supervisor, "-")
+		if pid, _ := strconv.Atoi(digits); !ours || !strings.HasSuffix(name, entrySuffix) || !wanted(pid) {
 			continue
 		}
 		// One that cannot be read has just gone, or has no tree yet.
