@@ -86,6 +86,11 @@ func (t *Tree) contain(cmd Command) (err error) {
 		}
 		return err
 	}
+	// Some kernels kill whatever is started in a new cgroup, if cgroup.kill was
+	// ever used on the starter's own.
+	if h.Containment == Cgroup && t.leader.stillborn && reaper.reap(t.leader, 0).Signal() == syscall.SIGKILL {
+		return unavailableError{Cgroup, errors.New("the kernel killed the command as it was started in a cgroup")}
+	}
 	h.Leader = t.leader.Identity
 	if t.adopted {
 		t.exited = t.leader.done

@@ -1,6 +1,7 @@
 package procgroup
 
 import (
+	"os"
 	"testing"
 	"time"
 )
@@ -23,6 +24,13 @@ func FuzzStatName(f *testing.F) {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	})
+}
+
+func TestAChildThatNeverExecutedIsKnown(t *testing.T) {
+	p, err := parseStat([]byte("42 (sh) Z 7 8 9 0 -1 4195404 1 0 0 0 1 2 3 4 20 0 1 0 123456 0 0\n"))
+	if me, _ := lookup(os.Getpid()); err != nil || !p.onlyForked || me.onlyForked {
+		t.Errorf("the child is %+v, %v; this process is %+v", p, err, me)
+	}
 }
 
 func TestFindCgroup(t *testing.T) {

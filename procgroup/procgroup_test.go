@@ -30,6 +30,12 @@ func TestMain(m *testing.M) {
 		}
 		syscall.Exit(0)
 	}
+	if len(os.Args) == 3 && os.Args[1] == "identify" {
+		pid, _ := strconv.Atoi(os.Args[2])
+		id, _ := procgroup.Identify(pid)
+		fmt.Print(id)
+		syscall.Exit(0)
+	}
 	os.Exit(m.Run())
 }
 
@@ -136,8 +142,9 @@ func TestStopLeavesNothing(t *testing.T) {
 
 func TestCleanupRunsDuringGrace(t *testing.T) {
 	eachContainment(t, func(t *testing.T, c procgroup.Containment) {
-		// Were Stop to wait out the grace, the test would time out.
-		s := start(t, c, `trap 'sleep 0.2 && echo tidy; exit 7' TERM; sleep 20 & echo; wait`)
+		// Were Stop to wait out the grace, the test would time out. The child
+		// gives the word, as until it has dropped the trap it would swallow TERM.
+		s := start(t, c, `trap 'sleep 0.2 && echo tidy; exit 7' TERM; (echo; exec sleep 20) & wait`)
 		result := s.Stop(t.Context(), time.Hour)
 		if got := s.rest(); got != "tidy\n" || result.Leader.ExitStatus() != 7 {
 			t.Errorf("printed %q and exited %d", got, result.Leader.ExitStatus())

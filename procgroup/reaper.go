@@ -32,6 +32,9 @@ type child struct {
 	aside  bool          // the keeper of a separate tree
 	done   chan struct{} // closed once reaped
 	status syscall.WaitStatus
+	// stillborn is set if a signal ended it before its exec, which
+	// syscall.ForkExec takes for success.
+	stillborn bool
 }
 
 // start registers the child that fork makes, before anyone can reap it.
@@ -43,7 +46,8 @@ func (r *childReaper) start(aside bool, fork func() (int, error)) (*child, error
 		return nil, err
 	}
 	c := &child{aside: aside, done: make(chan struct{})}
-	if c.Identity, err = Identify(pid); err != nil {
+	p, err := lookup(pid)
+	if c.Identity, c.stillborn = p.Identity, p.onlyForked; err != nil {
 		c.PID = pid // all that is needed to reap it; the tree is found from its keeper
 	}
 	if r.started == nil {

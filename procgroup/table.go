@@ -13,9 +13,10 @@ type Process struct {
 	Group  int    `json:"group"`
 	Name   string `json:"name"` // chosen by the process: escape it before printing
 
-	state   state
-	threads int
-	cpu     time.Duration // where the table has it
+	state      state
+	threads    int
+	cpu        time.Duration // where the table has it
+	onlyForked bool          // it has executed no program of its own; likewise
 }
 
 type state byte

@@ -75,28 +75,38 @@ func signalProcess(id Identity, signals []syscall.Signal) error { return signalC
 
 // forkWatch paces the looks that Group containment takes at the table. A fork
 // event does not name the child, so it only says when to look.
-type forkWatch struct{ queue int }
-
-func newForkWatch() forkWatch {
-	queue, err := unix.Kqueue() // a child never inherits one
-	if err != nil {
-		return forkWatch{-1}
-	}
-	return forkWatch{queue}
+type forkWatch struct {
+	queue   int
+	watched map[Identity]bool
 }
 
-// wait returns when one of the processes forks or exits, or after a second.
-func (w forkWatch) wait(processes []Identity) {
-	time.Sleep(5 * time.Millisecond) // a busy build must not keep us spinning
+func newForkWatch() *forkWatch {
+	queue, err := unix.Kqueue() // a child never inherits one
+	if err != nil {
+		return &forkWatch{queue: -1}
+	}
+	return &forkWatch{queue: queue}
+}
+
+// wait returns when one of the processes forks or exits, or after a second. The
+// kernel reports no fork from before a watch began, so a new process is itself a
+// reason to look again.
+func (w *forkWatch) wait(processes []Identity) {
+	before, patience := w.watched, unix.Timespec{Sec: 1}
+	w.watched = make(map[Identity]bool, len(processes))
 	for _, id := range processes {
 		change := unix.Kevent_t{Fflags: unix.NOTE_FORK | unix.NOTE_EXIT}
 		unix.SetKevent(&change, id.PID, unix.EVFILT_PROC, unix.EV_ADD|unix.EV_CLEAR)
 		_, _ = unix.Kevent(w.queue, []unix.Kevent_t{change}, nil, nil) // it may be gone already
+		if w.watched[id] = true; !before[id] {
+			patience.Sec = 0
+		}
 	}
+	time.Sleep(5 * time.Millisecond) // a busy build must not keep us spinning
 	var events [64]unix.Kevent_t
-	if _, err := unix.Kevent(w.queue, nil, events[:], &unix.Timespec{Sec: 1}); err != nil && !errors.Is(err, unix.EINTR) {
+	if _, err := unix.Kevent(w.queue, nil, events[:], &patience); err != nil && !errors.Is(err, unix.EINTR) {
 		time.Sleep(50 * time.Millisecond)
 	}
 }
 
-func (w forkWatch) close() { unix.Close(w.queue) }
+func (w *forkWatch) close() { unix.Close(w.queue) }

@@ -30,6 +30,22 @@ var host = sync.OnceValues(func() (Identity, error) {
 	return Identity{Boot: strings.TrimSpace(string(boot)), Namespace: ns.Ino}, nil
 })
 
+// bootOffset is how far our time namespace has moved the boot. The kernel adds
+// that to every start time that it shows us, which would give a process another
+// identity here than elsewhere.
+var bootOffset = sync.OnceValue(func() time.Duration {
+	var buf [128]byte
+	offsets, _ := readSmall("/proc/self/timens_offsets", buf[:]) // there is none before Linux 5.6
+	_, rest, _ := bytes.Cut(offsets, []byte("boottime"))
+	fields := strings.Fields(string(rest))
+	if len(fields) < 2 {
+		return 0
+	}
+	offset, _ := time.ParseDuration(fields[0] + "s")
+	nanoseconds, _ := strconv.Atoi(fields[1])
+	return offset + time.Duration(nanoseconds)
+})
+
 // readSmall reads a kernel file in three system calls; os.ReadFile makes nine.
 func readSmall(path string, buf []byte) ([]byte, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -51,6 +67,10 @@ func lookup(pid int) (Process, error) {
 		return Process{}, err
 	}
 	p.PID, p.Boot, p.Namespace = pid, here.Boot, here.Namespace
+	if offset := bootOffset(); offset != 0 { // this wraps around as the kernel's sum does
+		const tick = uint64(clockTick)
+		p.Start = (p.Start*tick - uint64(offset) + tick/2) / tick
+	}
 	// The main thread can exit and leave the others running.
 	if p.state == exited && p.threads > 1 {
 		p.state = running
@@ -85,6 +105,10 @@ func parseStat(stat []byte) (Process, error) {
 			p.Parent, err = strconv.Atoi(string(field))
 		case 5:
 			p.Group, err = strconv.Atoi(string(field))
+		case 9:
+			var flags uint64
+			flags, err = strconv.ParseUint(string(field), 10, 64)
+			p.onlyForked = flags&forkedNoExec != 0
 		case 14, 15, 16, 17: // user and system time, its own and its reaped children's
 			var ticks int64
 			ticks, err = strconv.ParseInt(string(field), 10, 64)
@@ -102,6 +126,9 @@ func parseStat(stat []byte) (Process, error) {
 	}
 	return Process{}, errBadStat
 }
+
+// forkedNoExec is the kernel's PF_FORKNOEXEC.
+const forkedNoExec = 0x40
 
 // clockTick is USER_HZ, which is 100 wherever Go runs.
 const clockTick = time.Second / 100
@@ -186,8 +213,10 @@ func threadsAtRest(p Process) bool {
 
 func signalProcess(id Identity, signals []syscall.Signal) error {
 	fd, err := unix.PidfdOpen(id.PID, 0)
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		return signalChecked(id, signals) // before Linux 5.3, or under a seccomp filter
+	// Linux before 5.3, a seccomp filter, a kernel without anonymous inodes, or
+	// a PID that is no process's any more.
+	if isErrno(err, unix.ENOSYS, unix.EPERM, unix.ENODEV, unix.EINVAL) {
+		return signalChecked(id, signals)
 	}
 	if err != nil {
 		return err
