@@ -20,6 +20,7 @@ type relay struct {
 	tty     *terminal.Terminal
 	signals chan os.Signal // nil unless dedicated
 
+	tree       procgroup.Handle
 	group      int  // the command's process group; zero until it has started
 	suspending bool // a SIGTSTP is on its way to the command
 	shared     bool // that group is ours, so the terminal signals the command itself
@@ -49,7 +50,7 @@ func (r *relay) started(tree procgroup.Handle) {
 	if r.group != 0 {
 		r.tty.Pass(r.group, syscall.Getpgrp()) // from the last attempt
 	}
-	r.group = tree.Leader.PID
+	r.tree, r.group = tree, tree.Leader.PID
 	if r.shared = r.job.plan.Exec.JoinGroup != 0 && tree.Containment != procgroup.Group; r.shared {
 		r.group = syscall.Getpgrp()
 	}
@@ -117,9 +118,7 @@ func (r *relay) suspended(sig syscall.Signal) {
 		if r.suspending {
 			return // continuing it would undo the Ctrl-Z; it asks again after fg
 		}
-		if r.tty.Pass(ours, r.group) {
-			r.send(order{GroupSignal: syscall.SIGCONT})
-		} else {
+		if !r.handOver(ours) {
 			suspendSelf()
 		}
 	case syscall.SIGTSTP:
@@ -128,6 +127,26 @@ func (r *relay) suspended(sig syscall.Signal) {
 			suspendSelf()
 		}
 	}
+}
+
+// handOver gives the command the terminal, if we have it, and continues it.
+// SIGCONT discards a Ctrl-Z that is typed between the two, so as in a shell's fg
+// nothing may come between them: no reading of the table, and no message.
+func (r *relay) handOver(ours int) bool {
+	members, err := procgroup.Find(r.tree).Processes()
+	if !r.tty.Pass(ours, r.group) {
+		return false
+	}
+	for _, p := range members {
+		if p.Group == r.group {
+			_ = p.Signal(syscall.SIGCONT) // it may have just exited
+		}
+	}
+	if err != nil {
+		r.send(order{GroupSignal: syscall.SIGCONT})
+	}
+	r.send(order{Continued: true}) // the run may have been paused meanwhile
+	return true
 }
 
 // finish gives the terminal back as the command would have, had it been let.
@@ -153,6 +172,7 @@ func suspendSelf() {
 	admission.Quiesce(func() {
 		continued := make(chan os.Signal, 1)
 		signal.Notify(continued, syscall.SIGCONT)
+		catch(continued, syscall.SIGTSTP) // one right after fg discards the SIGCONT
 		defer signal.Stop(continued)
 		raise(syscall.SIGSTOP)
 		<-continued // the stop may reach this thread last
