@@ -1,0 +1,36 @@
+package supervisor
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+)
+
+// Until its caller catches signals, a SIGTERM would end the guard outright.
+func TestNothingStartsBeforeSignalsAreCaught(t *testing.T) {
+	store := admission.Paths{DB: filepath.Join(t.TempDir(), "state", "db")}
+	// Any other containment would make this process a subreaper.
+	p, err := makePlan(Config{Command: []string{"true"}, Store: store, Containment: procgroup.Group}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.catching = make(chan struct{})
+	reports := make(chan news, 16)
+	go guardRun(p, nil, reports)
+	select {
+	case p.catching <- struct{}{}:
+	case n := <-reports:
+		t.Errorf("the guard did not wait: %+v", n)
+	}
+	for n := range reports {
+		if n.Refused != nil {
+			t.Error(n.Refused.err())
+		}
+	}
+	if _, err := os.Stat(store.DB); err != nil {
+		t.Errorf("the run did not go on: %v", err)
+	}
+}
