@@ -93,6 +93,7 @@ func New(t T, options ...Option) *World {
 	w.Setenv("PATH", filepath.Dir(w.Bin)+":"+os.Getenv("PATH"))
 	w.Setenv("DEADBOLT_DB", w.DB)
 	w.Setenv("DEADBOLT_EVENTS", w.Events)
+	t.Cleanup(w.forgetRuns)
 
 	if !slices.Contains(options, Bare) {
 		w.contain(slices.Contains(options, Delegated))

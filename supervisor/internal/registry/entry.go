@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -106,6 +107,9 @@ func Create(e Entry) (*Record, error) {
 	if err != nil {
 		folder.Close()
 		return nil, err
+	}
+	if rand.N(sweepOneIn) == 0 {
+		go private().sweep(time.Now().Add(-staleAfter))
 	}
 	r := &Record{file, folder}
 	return r, r.Update(e)
