@@ -104,22 +104,25 @@ func runArg(cmd *cobra.Command, gate *admission.Gate, args []string) (string, er
 	return run.ID, err
 }
 
-// completeRuns offers the live runs. It never makes a store.
-func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	const directive = cobra.ShellCompDirectiveNoFileComp
+// peek calls f if there is a store and it opens. It never makes one.
+func peek(cmd *cobra.Command, f func(*admission.Gate)) {
 	store, _ := findStore()
 	if _, err := os.Stat(store.DB); err != nil && !store.Shared() {
-		return nil, directive
+		return
 	}
-	gate, err := openGate(cmd)
-	if err != nil {
-		return nil, directive
+	if gate, err := openGate(cmd); err == nil {
+		defer gate.Close()
+		f(gate)
 	}
-	defer gate.Close()
-	runs, _ := gate.Runs(cmd.Context(), admission.Filter{Live: true})
-	var ids []cobra.Completion
-	for _, run := range runs {
-		ids = append(ids, cobra.CompletionWithDesc(run.ID, run.Name))
-	}
-	return ids, directive
+}
+
+// completeRuns offers the live runs.
+func completeRuns(cmd *cobra.Command, _ []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	peek(cmd, func(gate *admission.Gate) {
+		runs, _ := gate.Runs(cmd.Context(), admission.Filter{Live: true})
+		for _, run := range runs {
+			ids = append(ids, cobra.CompletionWithDesc(run.ID, run.Name))
+		}
+	})
+	return ids, cobra.ShellCompDirectiveNoFileComp
 }

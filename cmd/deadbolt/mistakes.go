@@ -75,17 +75,12 @@ func withNameHint(cmd *cobra.Command, err error) error {
 	if flag == nil || !flag.Changed || !errors.Is(err, admission.ErrNotFound) {
 		return err
 	}
-	agent, namesRun := flag.Value.(*onceValue)
-	if !namesRun {
-		return err
+	if agent, namesRun := flag.Value.(*onceValue); namesRun {
+		peek(cmd, func(gate *admission.Gate) {
+			if run, findErr := gate.Find(cmd.Context(), agent.text); findErr == nil && run.ID != agent.text {
+				err = &admission.Error{Code: admission.CodeNotFound, Message: agent.text + " is a run's name, and --agent takes only an id; give the name without --agent"}
+			}
+		})
 	}
-	gate, openErr := openGate(cmd)
-	if openErr != nil {
-		return err
-	}
-	defer gate.Close()
-	if run, findErr := gate.Find(cmd.Context(), agent.text); findErr != nil || run.ID == agent.text {
-		return err
-	}
-	return &admission.Error{Code: admission.CodeNotFound, Message: fmt.Sprintf("%s is a run's name, and --agent takes only an id; give the name without --agent", agent.text)}
+	return err
 }

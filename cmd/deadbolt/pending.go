@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"os"
 	"text/tabwriter"
 	"time"
 
@@ -110,22 +109,15 @@ func ellipsis(s string, width int) string {
 	return clip(s, width-1) + "…"
 }
 
-// completeRequests offers the requests that wait. It never makes a store.
-func completeRequests(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	const directive = cobra.ShellCompDirectiveNoFileComp
-	store, _ := findStore()
-	if _, err := os.Stat(store.DB); err != nil && !store.Shared() {
-		return nil, directive
-	}
-	var ids []cobra.Completion
-	_ = withGate(openGate, func(gate *admission.Gate, _ []string) error {
-		requests, err := gate.Inbox(cmd.Context(), "")
+// completeRequests offers the requests that wait.
+func completeRequests(cmd *cobra.Command, _ []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	peek(cmd, func(gate *admission.Gate) {
+		requests, _ := gate.Inbox(cmd.Context(), "")
 		for _, r := range requests {
 			ids = append(ids, cobra.CompletionWithDesc(r.ID, r.Tool+" for "+r.Run))
 		}
-		return err
-	})(cmd, nil)
-	return ids, directive
+	})
+	return ids, cobra.ShellCompDirectiveNoFileComp
 }
 
 func addRequestFlag(cmd *cobra.Command) *string {
