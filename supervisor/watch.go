@@ -92,9 +92,10 @@ func (s *supervision) renew(context.Context) error {
 		if s.Shared { // outages happen, and only one that outlasts the lease should cost the run
 			keeper.Interval = min(cmp.Or(keeper.Interval, s.LeaseTTL), s.LeaseTTL/6)
 		}
+		seldom := min(cmp.Or(keeper.Interval, s.LeaseTTL), s.LeaseTTL/3) >= DefaultHealthInterval
 		keeper.Renew = func(ctx context.Context) error {
 			err := gate.Keep(ctx, s.ID)
-			if s.LeaseTTL >= DefaultLeaseTTL/2 {
+			if seldom { // or mapping it again would cost more than it saves
 				launch.Shed() // writing needs much code that waiting does not
 			}
 			if errors.Is(err, admission.ErrOver) {
