@@ -129,7 +129,7 @@ func TestInteropHookAllowedCallRuns(t *testing.T) {
 
 func TestInteropHookDeniedCallDoesNot(t *testing.T) {
 	t.Parallel()
-	forEachAgent(t, func(_ *testing.T, w agentWorld) {
+	forEachAgent(t, func(t *testing.T, w agentWorld) {
 		var flags []string
 		switch w.host {
 		case "claude": // each of these would otherwise turn the hook off
@@ -139,6 +139,19 @@ func TestInteropHookDeniedCallDoesNot(t *testing.T) {
 			flags = []string{"-e", "none"}
 		}
 		w.denied(w.start(w.shellCalls("touch marker"), []string{"--tools", "Read"}, flags...).Wait(), "marker", "purpose_exceeded")
+		if strings.Contains(w.Read("model-saw"), "the hook failed") {
+			t.Error("the model was told that the hook failed")
+		}
+	})
+}
+
+func TestInteropHookDenialOutlastsAShellThatPrints(t *testing.T) {
+	t.Parallel()
+	forEachAgent(t, func(_ *testing.T, w agentWorld) {
+		greeting := w.Write("home/.bashrc", "echo Welcome\n")
+		prefix := w.Script("prefix", `echo Welcome; exec sh -c "$1"`)
+		w.Env = append(w.Env, "BASH_ENV="+greeting, "CLAUDE_CODE_SHELL_PREFIX="+prefix)
+		w.denied(w.start(w.shellCalls("touch marker"), []string{"--tools", "Read"}).Wait(), "marker", "purpose_exceeded")
 	})
 }
 

@@ -29,7 +29,7 @@ func hookHeldRun(w *harness.World, wait, script string) *harness.Process {
 	w.Write("event", hookEvent("claude", "Bash", hookDeploy))
 	w.Write("changed", hookEvent("claude", "Bash", `{"command":"deploy --to staging"}`))
 	run := w.Start("run", "--agent", "job", "--irreversible", "Bash", "--approval-wait", wait, "--grace", "30s", "--", "sh", "-c", `
-		ask() { out=$1; shift; deadbolt hook claude "$@" <event >$out; }
+		ask() { out=$1; shift; deadbolt hook claude "$@" <event >$out || [ $? = 2 ]; }
 		until_exists() { until [ -e $1 ]; do sleep 0.01; done; }
 		echo started
 		`+script)

@@ -20,7 +20,7 @@ set -e
 cd "$GEMINI_CLI_HOME/.gemini"
 cat settings.json >"$1/seen"
 command=$(sed 's/.*"command":"\([^"]*\)".*/\1/' extensions/*/hooks/hooks.json)
-echo '{"tool_name":"run_shell_command"}' | sh -c "$command" >"$1/answer"
+echo '{"tool_name":"run_shell_command"}' | sh -c "$command" >"$1/answer" 2>/dev/null || [ $? = 2 ]
 echo fresh >login.new; mv login.new login
 echo "$GEMINI_CLI_HOME" >"$1/stand-in"
 until [ -e "$1/end" ]; do sleep 0.01; done`

@@ -113,10 +113,19 @@ func TestHookAdmitsToolAndDestination(t *testing.T) {
 			}
 			// The entry as printed, called with an environment that is of no help.
 			command := hookCommand(t, host, w.OK("hook", "config", host).Stdout)
-			w.OK("run", "--tools", "Write,Fetch", "--dest", "*.allowed.test", "--offline-tools", "Write", "--", "sh", "-ec",
-				`for e in event?; do env -i DEADBOLT_AGENT=other /bin/sh -c "$1" <$e >$e.out; done`, "sh", command).StderrIs("")
+			w.OK("run", "--tools", "Write,Fetch", "--dest", "*.allowed.test", "--offline-tools", "Write", "--", "sh", "-c",
+				`for e in event?; do env -i DEADBOLT_AGENT=other /bin/sh -c "$1" <$e >$e.out 2>$e.err; echo $? >>$e.err; done`, "sh", command).StderrIs("")
 			for i, c := range cases {
 				hookSays(t, host, w.Read(fmt.Sprint("event", i, ".out")), c.want)
+				// A denial must hold even if the host's shell spoils standard output.
+				ending := w.Read(fmt.Sprint("event", i, ".err"))
+				if c.want == "allow" || host == "cursor" {
+					if ending != "0\n" {
+						t.Errorf("case %d ended with %q", i, ending)
+					}
+				} else if !strings.Contains(ending, c.want) || !strings.HasSuffix(ending, "\n2\n") {
+					t.Errorf("case %d ended with %q, want the reason and status 2", i, ending)
+				}
 			}
 		})
 	}
@@ -132,13 +141,16 @@ func hookCall(w *harness.World, host string, flags ...string) *harness.Process {
 func TestHookDeniesWithoutAGate(t *testing.T) {
 	t.Parallel()
 	for host := range hookHosts {
-		w := harness.New(t)
-		hookSays(t, host, hookCall(w, host).Wait().Exits(0).Stdout, "not started by 'deadbolt run'")
+		w, denied := harness.New(t), 2
+		if host == "cursor" {
+			denied = 0
+		}
+		hookSays(t, host, hookCall(w, host).Wait().Exits(denied).Stdout, "not started by 'deadbolt run'")
 
 		w.Setenv("DEADBOLT_AGENT", "job")
 		w.Setenv("DEADBOLT_TOKEN", "0123456789abcdef0123456789abcdef")
 		w.Setenv("DEADBOLT_SOCK", w.Path("gate.sock"))
-		hookSays(t, host, hookCall(w, host).Wait().Exits(0).Stdout, "store_unavailable")
+		hookSays(t, host, hookCall(w, host).Wait().Exits(denied).Stdout, "store_unavailable")
 
 		hung, err := net.Listen("unix", w.Path("gate.sock"))
 		if err != nil {
@@ -152,8 +164,8 @@ func TestHookDeniesWithoutAGate(t *testing.T) {
 		}
 		defer conn.Close()
 		interrupted.Signal(syscall.SIGTERM)
-		hookSays(t, host, interrupted.Wait().Exits(0).Stdout, "store_unavailable")
-		hookSays(t, host, hookCall(w, host, "--timeout", "50ms").Wait().Exits(0).Stdout, "store_unavailable")
+		hookSays(t, host, interrupted.Wait().Exits(denied).Stdout, "store_unavailable")
+		hookSays(t, host, hookCall(w, host, "--timeout", "50ms").Wait().Exits(denied).Stdout, "store_unavailable")
 
 		if w.Exists(w.DB) {
 			t.Error("the hook made a store")
@@ -183,7 +195,7 @@ func TestHookEntryBlocksWhenTheBinaryFails(t *testing.T) {
 	}
 	w.Setenv("PATH", dir+":/usr/bin:/bin")
 	command := hookCommand(t, "gemini", w.OK("hook", "config", "gemini").Stdout)
-	hookSays(t, "gemini", w.Sh(command).Exits(0).Stdout, "bad_request")
+	hookSays(t, "gemini", w.Sh(command).Exits(2).Stdout, "bad_request")
 
 	if err := os.Remove(filepath.Join(dir, "deadbolt")); err != nil {
 		t.Fatal(err)

@@ -82,7 +82,10 @@ func answerInstalledHook(args []string) {
 	os.Exit(0)
 }
 
-func answerHook(ctx context.Context, host hook.Host, timeout time.Duration) error {
+// exitHookDenied is the status that every host takes for a denial.
+const exitHookDenied = 2
+
+func answerHook(ctx context.Context, host hook.Host, timeout time.Duration) (ending error) {
 	// Dying of a signal would let the call through.
 	ctx, giveUp := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	h := hook.Hook{Host: host, Connect: hookGate, Timeout: timeout}
@@ -93,12 +96,16 @@ func answerHook(ctx context.Context, host hook.Host, timeout time.Duration) erro
 			}
 		}()
 	}
+	h.Denying = func(reason string) {
+		fmt.Fprintln(os.Stderr, reason)
+		ending = exitError{status: exitHookDenied}
+	}
 	if answer := h.Answer(ctx, os.Stdin); len(answer) > 0 {
 		if _, err := os.Stdout.Write(answer); err != nil {
-			return exitError{exitUsage, err} // the status that hosts take for a denial
+			return exitError{exitHookDenied, err}
 		}
 	}
-	return nil
+	return ending
 }
 
 // awaitHangUp waits until nobody reads a pipe or socket. A host that cancels a

@@ -43,10 +43,14 @@ type Hook struct {
 	Timeout time.Duration
 	// Holding, if set, is called when a wait for approval begins.
 	Holding func()
+	// Denying, if set, is given the reason of a denial that the caller should
+	// repeat on standard error, with exit status 2. Hosts read the answer only
+	// if nothing came before it, and their shell's start-up files may print.
+	Denying func(reason string)
 }
 
 // Answer reads the host's event and returns what to write to standard output,
-// which may be nothing. The hook's exit status must then be 0.
+// which may be nothing. The hook's exit status must then be 0, but see Denying.
 //
 // It returns in time even if reading or the gate blocks, and at once when ctx ends.
 func (h Hook) Answer(ctx context.Context, event io.Reader) []byte {
@@ -135,6 +139,9 @@ func (h Hook) word(o outcome) []byte {
 	reason := toolcall.Deny(o.Decision).Text
 	if o.err != nil {
 		reason += " Cause: " + o.err.Error() + "."
+	}
+	if h.Denying != nil && h.Host != Cursor { // which denies on what it cannot read
+		h.Denying(reason)
 	}
 	return h.Host.deny(reason)
 }
