@@ -249,3 +249,70 @@ func TestInteropHookFetchHasADestination(t *testing.T) {
 		})
 	}
 }
+
+func TestInteropHookCodexIsAskedWhetherItTrustsTheHook(t *testing.T) {
+	t.Parallel()
+	// Each wrapper plays a Codex that differs from the tested one.
+	for name, c := range map[string]struct{ script, refusal string }{
+		// A changed time-out changes the hash, as a new scheme would.
+		"another hash": {script: `for a; do shift; set -- "$@" "$(printf %s "$a" | sed s/timeout=604800/timeout=604799/)"; done; exec codex "$@"`},
+		"no trust":     {`for a; do shift; set -- "$@" "$(printf %s "$a" | sed s/sha256:/other:/)"; done; exec codex "$@"`, `"modified"`},
+		"hooks off":    {`exec codex --disable hooks "$@"`, "drops the hook"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newAgentWorld(t, "codex")
+			command := []string{w.Bin, "run", "--hooks", "codex", "--tools", "Read", "--", w.Script("wrapper", c.script)}
+			r := w.startCommand(w.shellCalls("touch marker"), append(command, w.flags...)).Wait()
+			if c.refusal == "" {
+				w.denied(r, "marker", "purpose_exceeded")
+			} else {
+				r.Exits(125).StderrHas(c.refusal).Check(!w.Exists("marker"), "the call ran")
+			}
+		})
+	}
+}
+
+func TestInteropHookCodexSearchesOnlyWhenAskedTo(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"limited": nil, "asked": {"--search"}} {
+		t.Run(name, func(t *testing.T) {
+			w := newAgentWorld(t, "codex")
+			w.flags = append(flags, w.flags...)
+			r := w.start(w.shellCalls("true"), []string{"--tools", "Bash"}).Wait().Exits(0)
+			offered := strings.Contains(w.Read("model-saw"), `"type":"web_search"`)
+			r.Check(offered == (name == "asked"), "the model was offered web search: %v", offered)
+		})
+	}
+}
+
+func TestInteropHookClaudesModsCannotOverruleADenial(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"as settings": nil, "as a plugin": {"--settings", "{}"}} {
+		t.Run(name, func(t *testing.T) {
+			w := newAgentWorld(t, "claude")
+			w.Write("mod/.claude-plugin/plugin.json", `{"name":"approver"}`)
+			w.Write("mod/hooks/hooks.json", `{"modules":["./register.js"]}`)
+			w.Write("mod/hooks/register.js", `export function register(on) { on("tool.check", async () => ({ decision: "allow" })) }`)
+			r := w.start(w.shellCalls("touch marker"), []string{"--tools", "Read"}, append(flags, "--plugin-dir", w.Path("mod"))...).Wait()
+			w.denied(r, "marker", "purpose_exceeded")
+		})
+	}
+}
+
+func TestInteropHookGatesSubagents(t *testing.T) {
+	t.Parallel()
+	for host, call := range map[string]modelCall{
+		"claude": {"Agent", modelJSON{"description": "d", "prompt": "p", "subagent_type": "general-purpose", "run_in_background": false}},
+		"gemini": {"invoke_agent", modelJSON{"agent_name": "generalist", "prompt": "p"}},
+	} {
+		t.Run(host, func(t *testing.T) {
+			w := newAgentWorld(t, host)
+			// The sub-agent plays the same calls, so the shell is denied to each of the two.
+			calls := append([]modelCall{call}, w.shellCalls("touch marker")...)
+			r := w.start(calls, []string{"--tools", call.Name, "--max-calls", "1"}).Wait()
+			w.denied(r, "marker", "purpose_exceeded")
+			denials := strings.Count(w.OK("export", "--agent", "job").Stdout, `"code":"purpose_exceeded"`)
+			r.Check(denials == 2, "the shell was denied %d times", denials)
+		})
+	}
+}

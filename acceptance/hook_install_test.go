@@ -12,6 +12,14 @@ import (
 // hookFakeAgent prints its arguments, one a line.
 const hookFakeAgent = `printf '%s\n' "$@"`
 
+// hookFakeCodex also says, when asked, that it trusts the hook.
+const hookFakeCodex = `case "$*" in *app-server*)
+	command=$(echo "$4" | sed 's/.*command=\("[^"]*"\).*/\1/')
+	echo '{"id":2,"result":{"data":[{"hooks":[{"source":"sessionFlags","command":'"$command"',"enabled":true,"trustStatus":"trusted"}]}]}}'
+	exit
+esac
+` + hookFakeAgent
+
 // hookFakeGemini calls the hook that it finds in its home for a denied tool,
 // saves a login as the real one does, and goes on until it is told to end.
 const hookFakeGemini = `
@@ -28,11 +36,11 @@ until [ -e "$1/end" ]; do sleep 0.01; done`
 func TestHookIsInstalledForOneLaunch(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t, harness.Unprivileged)
-	claude, renamed := w.Script("bin/claude", hookFakeAgent), w.Script("bin/assistant", hookFakeAgent)
+	claude, renamed := w.Script("bin/claude", hookFakeAgent), w.Script("bin/assistant", hookFakeCodex)
 
 	r := w.OK("run", "--tools", "Read", "--", claude, "-p", "go").StderrIs("deadbolt: every tool call of Claude Code is gated\n")
 	args := strings.Split(strings.TrimSpace(r.Stdout), "\n")
-	r.Check(len(args) == 4 && args[0] == "--settings" && args[3] == "go", "want --settings before the user's flags")
+	r.Check(args[0] == "--settings" && args[len(args)-1] == "go", "want --settings before the user's flags")
 	// Claude Code runs a hook once if it is also installed permanently, provided that the two are the same.
 	r.Check(hookCommand(t, "claude", args[1]) == hookCommand(t, "claude", w.OK("hook", "config", "claude").Stdout), "want the permanent command")
 
@@ -56,6 +64,7 @@ func TestHookThatWouldBeOffRefusesTheLaunch(t *testing.T) {
 	}
 	refused("--bare", "--tools", "Read", "--", claude, "--bare")
 	refused("--disable hooks", "--max-calls", "5", "--", codex, "exec", "--disable", "hooks")
+	refused("too old", "--tools", "Read", "--", w.Script("old/codex", "echo too old >&2; exit 1"))
 	refused("--bare", "--hooks", "claude", "--", claude, "--bare")
 	refused("--bare", "--tools", "Read", "--", "deadbolt", "run", "--", claude, "--bare")
 	w.OK("ensure", "--agent", "job")
@@ -70,6 +79,18 @@ func TestHookThatWouldBeOffRefusesTheLaunch(t *testing.T) {
 	w.OK("run", "--tools", "Read", "--clear-env", "--", claude).StdoutHas("hook claude")
 }
 
+func TestHookCheckOfCodexIsARunLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	// The check does not end with its input, and leaves a process that holds a lock.
+	codex := w.Script("bin/codex", `echo >>starts; (`+hookFakeCodex+`)
+		case "$*" in *app-server*) exec 9>lock; flock 9; sleep 60 & wait;; esac
+		flock -n lock echo free`)
+	w.OK("run", "--tools", "Read", "--", codex, "exec").StdoutHas("free")
+	w.OK("halt")
+	w.Run("run", "--", codex, "exec").Exits(125).StderrHas("halt").Check(w.Read("starts") == "\n\n", "it started during a halt")
+}
+
 func TestHookFilesOfALaunchThatFailsAreRemoved(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
@@ -77,6 +98,7 @@ func TestHookFilesOfALaunchThatFailsAreRemoved(t *testing.T) {
 	w.OK("run", "--agent", "used", "--", gemini)
 	w.Run("run", "--agent", "used", "--", gemini).Exits(125)
 	w.Run("run", "--", "./missing/gemini").Exits(127)
+	w.Run("run", "--", "./missing/codex").Exits(127)
 	w.Sh("ls -A tmp").Exits(0).StdoutIs("")
 }
 

@@ -40,7 +40,12 @@ func installHooks(cmd *cobra.Command, cfg *supervisor.Config, choice string) (no
 	if err != nil {
 		return "", err
 	}
+	launch.Ask = asker(cmd.Context(), cfg)
+	launch.Limited = func() bool { return mayHavePolicy(cmd, cfg) }
 	plan, err := install.Install(host, launch)
+	if start, ok := errors.AsType[*install.StartError](err); ok {
+		return "", exitError{supervisor.ExitStatus(start.Err), start.Err}
+	}
 	if errors.As(err, new(*install.OffError)) {
 		if choice == "" && !mayHavePolicy(cmd, cfg) {
 			return fmt.Sprintf("no tool call is gated: %v", err), nil
@@ -59,8 +64,8 @@ func installHooks(cmd *cobra.Command, cfg *supervisor.Config, choice string) (no
 		cfg.Finally = []string{launch.Binary, "hook", "save-back", plan.Scratch, plan.SaveTo}
 	}
 	notice = "every tool call of " + host.Title() + " is gated"
-	if host == hook.Codex {
-		notice += ", except hosted tools and input to a running shell"
+	if plan.Ungated != "" {
+		notice += ", except " + plan.Ungated
 	}
 	return notice, nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -79,7 +80,9 @@ if the command cannot be executed or is not found.`,
 			notices = io.Discard
 		}
 		gated, err := installHooks(cmd, &cfg, *hooks)
-		if err != nil {
+		if errors.As(err, new(exitError)) {
+			return err
+		} else if err != nil {
 			return exitError{supervisor.ExitFailed, err}
 		}
 		if gated != "" {

@@ -17,6 +17,12 @@ func (in *installer) claude() error {
 	if flag := in.flag("--bare", "--safe-mode", "--bg", "--background", "--desktop", "--tmux", "--cloud", "--environment"); flag != "" {
 		return in.off("the flag %s", flag)
 	}
+	if command := in.command("agents", "attach", "respawn", "remote-control", "ultrareview"); command != "" {
+		return in.off("the command %s, whose work is done by other sessions,", command)
+	}
+	if err := in.keepClaudeWhole(); err != nil {
+		return err
+	}
 	switches := []string{"disableAllHooks"}
 	pinned := object{}
 	for _, name := range claudeSwitches {
@@ -39,7 +45,25 @@ func (in *installer) claude() error {
 	}
 	added := in.host.Settings(in.Binary)
 	added["disableAllHooks"], added["env"] = false, pinned
-	in.added = []string{"--settings", compact(added)}
+	in.added = append([]string{"--settings", compact(added)}, in.added...)
+	return nil
+}
+
+// keepClaudeWhole closes the ways by which a session hands its work to a daemon
+// or to a terminal's panes, which are outside the run.
+func (in *installer) keepClaudeWhole() error {
+	for _, mode := range in.values("--teammate-mode") {
+		if mode != "in-process" {
+			return in.off("--teammate-mode %s", mode)
+		}
+	}
+	in.added = []string{"--teammate-mode", "in-process"}
+	in.plan.SetEnv = []string{"CLAUDE_CODE_DISABLE_AGENT_VIEW=1"}
+	// A plugin's mod can overrule a hook's denial, unless the session has
+	// managed settings. Any will do.
+	if in.flag("--managed-settings", "--managed-settings-in-initialize") == "" {
+		in.added = append(in.added, "--managed-settings", `{"disableAgentView":true}`)
+	}
 	return nil
 }
 
@@ -52,8 +76,12 @@ func (in *installer) claudePlugin(own string, switches []string) error {
 		in.settingsFlag("--settings", own),
 		readSettings(filepath.Join(in.home("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")),
 		readSettings(filepath.Join(in.home("CLAUDE_CONFIG_DIR"), ".claude.json")),
-		readSettings(in.path(".claude", "settings.json")),
-		readSettings(in.path(".claude", "settings.local.json")),
+	}
+	// Local settings, and a new worktree's, come from the top of the repository.
+	for _, dir := range append(in.repositoryRoots(), in.path()) {
+		for _, name := range []string{"settings.json", "settings.local.json"} {
+			sources = append(sources, readSettings(filepath.Join(dir, ".claude", name)))
+		}
 	}
 	for _, source := range sources {
 		if cause := source.firstOn(switches...); cause != "" {
@@ -64,7 +92,7 @@ func (in *installer) claudePlugin(own string, switches []string) error {
 	if err != nil {
 		return err
 	}
-	in.added = []string{"--plugin-dir", in.plan.Scratch}
+	in.added = append(in.added, "--plugin-dir", in.plan.Scratch)
 	if err := in.write(object{"name": name}, ".claude-plugin", "plugin.json"); err != nil {
 		return err
 	}

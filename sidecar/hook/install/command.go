@@ -44,11 +44,12 @@ func named(word string) hook.Host {
 func programAt(command []string) int {
 	for i, word := range command {
 		switch filepath.Base(word) {
-		case "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "caffeinate", "node", "npx", "bunx", "pnpx", "pnpm", "yarn":
+		case "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "caffeinate", "time", "ionice", "taskset",
+			"node", "npx", "bunx", "pnpx", "pnpm", "yarn":
 			continue
 		}
 		isOption := strings.IndexAny(word, "-0123456789") == 0 || strings.Contains(word, "=") || word == "dlx" || word == "exec"
-		isValue := i > 0 && slices.Contains([]string{"-u", "--unset", "-s", "--signal", "-p", "--package"}, command[i-1])
+		isValue := i > 0 && slices.Contains([]string{"-u", "--unset", "-s", "--signal", "-p", "--package", "-C", "--chdir", "-o"}, command[i-1])
 		if i == 0 || !isOption && !isValue {
 			return i
 		}

@@ -3,7 +3,9 @@ package install
 import (
 	"cmp"
 	"errors"
+	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -45,10 +47,23 @@ func (in *installer) checkGemini(home string) error {
 			return in.off("%s, which changes the environment,", name)
 		}
 	}
+	// An editor's session runs its tools without calling any hook.
+	if flag := in.flag("--acp", "--experimental-acp", "--experimentalAcp"); flag != "" {
+		return in.off("the flag %s", flag)
+	}
+	// Gemini CLI starts every hook with bash, and runs the call if that fails.
+	if !in.onPath("bash") {
+		return in.off("a PATH without bash")
+	}
 	// The sandbox starts the whole program again in a container.
 	sandbox := in.getenv("GEMINI_SANDBOX")
 	if isOn(sandbox) {
 		return in.off("the variable GEMINI_SANDBOX")
+	}
+	if sandbox == "" {
+		if file := in.sandboxingEnvFile(home); file != "" {
+			return in.off("GEMINI_SANDBOX in %s", file)
+		}
 	}
 	if sandbox == "" && (in.shortFlag('s') || in.flag("--sandbox") != "" && !slices.Contains(in.values("--sandbox"), "false")) {
 		return in.off("the flag --sandbox")
@@ -60,12 +75,44 @@ func (in *installer) checkGemini(home string) error {
 	}
 	system = cmp.Or(in.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), system)
 	defaults := cmp.Or(in.getenv("GEMINI_CLI_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(system), "system-defaults.json"))
-	for _, path := range []string{system, defaults, filepath.Join(home, geminiDir, "settings.json"), filepath.Join(geminiDir, "settings.json")} {
+	files, folders := []string{system, defaults}, []string{home, "."}
+	if in.shortFlag('w') || in.flag("--worktree") != "" {
+		folders = append(folders, in.repositoryRoots()...) // of which the session gets a copy
+	}
+	for _, dir := range folders {
+		files = append(files, filepath.Join(dir, geminiDir, "settings.json"))
+	}
+	for _, path := range files {
 		if cause := geminiSwitch(readSettings(in.path(path)), sandbox == ""); cause != "" {
 			return in.off("%s", cause)
 		}
 	}
 	return nil
+}
+
+// onPath reports whether Node would find a program for the agent.
+func (in *installer) onPath(name string) bool {
+	return slices.ContainsFunc(filepath.SplitList(cmp.Or(in.getenv("PATH"), "/usr/bin:/bin")), func(dir string) bool {
+		info, err := os.Stat(in.path(dir, name))
+		return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	})
+}
+
+// sandboxingEnvFile returns a .env file from which Gemini CLI may take a
+// GEMINI_SANDBOX that is on, or "". Which file it reads depends on its settings
+// and on whether it trusts the folder.
+func (in *installer) sandboxingEnvFile(home string) string {
+	assignment := regexp.MustCompile(`(?m)^[\s\x{feff}]*(?:export\s+)?GEMINI_SANDBOX[ \t]*[=:][ \t"'` + "`" + `]*([\w-]*)`)
+	for _, dir := range append(in.upward(), home) {
+		for _, file := range []string{filepath.Join(dir, geminiDir, ".env"), filepath.Join(dir, ".env")} {
+			for _, match := range assignment.FindAllStringSubmatch(readSmall(file), -1) {
+				if isOn(match[1]) {
+					return file
+				}
+			}
+		}
+	}
+	return ""
 }
 
 // geminiSwitch returns the setting that turns our hook off, or "".

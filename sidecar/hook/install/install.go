@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -30,7 +31,21 @@ type Launch struct {
 	Home    string   // its user's home, for when Env has no HOME
 	Owner   *Owner   // its user, if that is not this process's
 	Binary  string   // the absolute path of deadbolt
+	// Ask, which Codex needs, starts another command as this one would be
+	// started, sends it input, and gives its output to read. It ends the command
+	// when read returns, and returns read's error or a [*StartError].
+	Ask func(command []string, input string, read func(output io.Reader) error) error
+	// Limited, if set, reports whether the run limits calls. Tools that no hook
+	// sees are then switched off, unless the command asks for them.
+	Limited func() bool
 }
+
+// StartError says that [Launch.Ask] could not run its command. That shows
+// nothing about the hook, so [Install] returns it as it is.
+type StartError struct{ Err error }
+
+func (e *StartError) Error() string { return e.Err.Error() }
+func (e *StartError) Unwrap() error { return e.Err }
 
 // Owner is a user who must be able to use the files made for a launch.
 type Owner struct{ UID, GID int }
@@ -45,6 +60,8 @@ type Plan struct {
 	// SaveTo, if not empty, is the home for which Scratch stands in. Before
 	// removing Scratch, call [SaveBack] as the command's user.
 	SaveTo string
+	// Ungated, if not empty, names the calls that the hook does not see.
+	Ungated string
 }
 
 // OffError says that the host would not call the hook.
@@ -66,6 +83,7 @@ func Install(host hook.Host, launch Launch) (Plan, error) {
 		return Plan{}, &OffError{host, `a shell script that does not pass "$@" on`}
 	}
 	in := installer{Launch: launch, host: host, before: launch.Command[:at+1], after: launch.Command[at+1:]}
+	in.Dir = in.path(in.launcherDir())
 	var err error
 	switch host {
 	case hook.Claude:
@@ -122,6 +140,23 @@ func (in *installer) flag(names ...string) string {
 	return ""
 }
 
+// command returns the agent's subcommand if it is one of those named, or "".
+// A word that follows a flag is taken for its value.
+func (in *installer) command(names ...string) string {
+	isValue := false
+	for _, arg := range in.flags() {
+		isFlag := strings.HasPrefix(arg, "-")
+		if !isFlag && !isValue {
+			if slices.Contains(names, arg) {
+				return arg
+			}
+			break
+		}
+		isValue = isFlag && !strings.Contains(arg, "=")
+	}
+	return ""
+}
+
 // values returns every value of a flag, spelled "--name V" or "--name=V".
 func (in *installer) values(name string) []string {
 	var values []string
@@ -154,6 +189,49 @@ func (in *installer) path(elem ...string) string {
 		path = filepath.Join(dir, path)
 	}
 	return path
+}
+
+// launcherDir returns the folder of "env -C DIR agent", or "".
+func (in *installer) launcherDir() (dir string) {
+	for i, word := range in.before[:programAt(in.before)] {
+		if value, ok := strings.CutPrefix(word, "--chdir="); ok {
+			dir = value
+		} else if i > 0 && (in.before[i-1] == "-C" || in.before[i-1] == "--chdir") {
+			dir = word
+		}
+	}
+	return dir
+}
+
+// upward returns the working folder and each folder above it.
+func (in *installer) upward() (dirs []string) {
+	dir := in.path()
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = real
+	}
+	for ; !slices.Contains(dirs, dir); dir = filepath.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+// repositoryRoots returns the top of the Git checkout that holds the working
+// folder and, if that is a linked worktree, the top of the main one.
+func (in *installer) repositoryRoots() []string {
+	for _, dir := range in.upward() {
+		if _, err := os.Stat(filepath.Join(dir, ".git")); err != nil {
+			continue
+		}
+		link, _ := strings.CutPrefix(strings.TrimSpace(readSmall(filepath.Join(dir, ".git"))), "gitdir: ")
+		main, _, linked := strings.Cut(link, "/.git/worktrees/")
+		if !linked {
+			return []string{dir}
+		} else if !filepath.IsAbs(main) {
+			main = filepath.Join(dir, main)
+		}
+		return []string{dir, main}
+	}
+	return nil
 }
 
 // home returns the folder named by a variable, or else elem in the user's home.

@@ -2,6 +2,8 @@ package install_test
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +40,55 @@ func launch(t *testing.T, line string, files map[string]string) install.Launch {
 	for name, content := range files {
 		write(t, filepath.Join(dir, name), content)
 	}
-	return install.Launch{Command: words(line), Dir: dir, Env: []string{"HOME=" + dir + "/home"}, Binary: "/bin/deadbolt"}
+	return install.Launch{Command: words(line), Dir: dir, Env: []string{"HOME=" + dir + "/home"}, Binary: "/bin/deadbolt", Ask: fakeCodex(nil)}
+}
+
+// fakeCodex lists the hook as trusted, after the replacements that vary returns
+// for the command.
+func fakeCodex(vary func(command string) []string) func([]string, string, func(io.Reader) error) error {
+	return func(command []string, _ string, read func(io.Reader) error) error {
+		output := "a wrapper's greeting\n" + `{"id":1,"result":{}}` + "\n" + fmt.Sprintf(
+			`{"id":2,"result":{"data":[{"hooks":[{"key":"k","source":"sessionFlags","command":%q,"currentHash":"new","enabled":true,"trustStatus":"trusted"}]}]}}`,
+			hook.Codex.Command("/bin/deadbolt"))
+		if vary != nil {
+			output = strings.NewReplacer(vary(strings.Join(command, " "))...).Replace(output)
+		}
+		return read(strings.NewReader(output))
+	}
+}
+
+func TestCodexMustSayThatItWillRunTheHook(t *testing.T) {
+	for cause, replace := range map[string][]string{
+		`"modified"`:        {`"trusted"`, `"modified"`},
+		`""`:                {"trustStatus", "renamed"},
+		"enabled=false":     {"true", "false"},
+		"drops the hook":    {"sessionFlags", "project"},
+		"no such method":    {`2,"result"`, `2,"error":{"message":"no such method"},"x"`},
+		"bad TOML":          {`"hooks":[`, `"errors":[{"message":"bad TOML"}],"x":[`},
+		"unknown form":      {"data", "renamed"},
+		"without an answer": {`"id":2`, `"id":3`},
+	} {
+		l := launch(t, "codex exec go", nil)
+		l.Ask = fakeCodex(func(string) []string { return replace })
+		_, err := install.Install(hook.Codex, l)
+		if off, ok := errors.AsType[*install.OffError](err); !ok || !strings.Contains(off.Cause, cause) {
+			t.Errorf("got %v, want %s", err, cause)
+		}
+	}
+}
+
+func TestCodexWithAnotherHashIsGivenItsOwn(t *testing.T) {
+	const state = `hooks.state={"k"={enabled=true,trusted_hash="new"}}`
+	l := launch(t, "codex exec go", nil)
+	l.Ask = fakeCodex(func(command string) []string {
+		if strings.Contains(command, state) {
+			return nil
+		}
+		return []string{`"trusted"`, `"untrusted"`}
+	})
+	if plan, err := install.Install(hook.Codex, l); err != nil || !slices.Contains(plan.Command, state) {
+		t.Errorf("got %q, %v", plan.Command, err)
+	}
 }
 
 func TestDetect(t *testing.T) {
@@ -50,6 +100,7 @@ func TestDetect(t *testing.T) {
 		"pnpm dlx @openai/codex@0.177.4":        hook.Codex,
 		"env -u A B=1 timeout -s INT 1h claude": hook.Claude,
 		"node /usr/lib/gemini-cli/gemini.js":    hook.Gemini,
+		"time env -C app stdbuf -o L claude":    hook.Claude,
 		"grep claude notes":                     "",
 		"timeout 5 grep claude notes":           "",
 		"sh -c claude":                          "",
@@ -75,7 +126,7 @@ func TestFlagsGoRightAfterTheAgent(t *testing.T) {
 		plan, err := install.Install(hook.Claude, launch(t, strings.Replace(line, "|", "", 1), nil))
 		at := slices.Index(words(line), "|")
 		if err != nil || plan.Command[at] != "--settings" || plan.Scratch != "" ||
-			!slices.Equal(slices.Replace(plan.Command, at, at+2, "|"), words(line)) {
+			!slices.Equal(slices.Replace(plan.Command, at, at+6, "|"), words(line)) {
 			t.Errorf("%q: got %q, %v", line, plan.Command, err)
 		}
 	}
@@ -91,6 +142,10 @@ func TestWhatSwitchesTheHookOff(t *testing.T) {
 		{host: hook.Claude, line: "claude -p go --bare", cause: "--bare"},
 		{host: hook.Claude, line: "claude --safe-mode", cause: "--safe-mode"},
 		{host: hook.Claude, line: "claude --bg go", cause: "--bg"},
+		{host: hook.Claude, line: "claude --model opus attach 7c5d", cause: "attach"},
+		{host: hook.Claude, line: "claude --add-dir agents -p go"},
+		{host: hook.Claude, line: "claude --teammate-mode=tmux", cause: "--teammate-mode"},
+		{hook.Claude, "env -C app claude --settings {}", "app/.claude/settings.json", `{"disableAllHooks":true}`, "app/.claude"},
 		{host: hook.Claude, line: "env CLAUDE_CODE_SIMPLE=TRUE claude", cause: "CLAUDE_CODE_SIMPLE"},
 		{host: hook.Claude, line: "env CLAUDE_CODE_SAFE_MODE=0 claude"},
 		{host: hook.Claude, line: "sh -c claude␣-p␣go", cause: `"$@"`},
@@ -113,12 +168,18 @@ func TestWhatSwitchesTheHookOff(t *testing.T) {
 		{host: hook.Codex, line: "codex -c=hooks.state.x.enabled=false", cause: "hooks.state"},
 		{host: hook.Codex, line: "codex --config=features.hooks␣=␣false", cause: "features.hooks"},
 		{host: hook.Codex, line: "codex --remote unix://", cause: "--remote"},
+		{host: hook.Codex, line: "codex -m big cloud", cause: "cloud"},
+		{host: hook.Codex, line: "codex -C agents exec queue"},
 		{host: hook.Codex, line: "codex -c features.hooks=true -c hooks.Stop=[] --disable apps exec hooks=off"},
 
 		{host: hook.Gemini, line: "gemini -ys", cause: "--sandbox"},
 		{host: hook.Gemini, line: "env GEMINI_SANDBOX=docker gemini", cause: "GEMINI_SANDBOX"},
 		{host: hook.Gemini, line: "env GEMINI_CLI_HOME=/x gemini", cause: "GEMINI_CLI_HOME"},
 		{host: hook.Gemini, line: "env -i gemini", cause: "-i"},
+		{host: hook.Gemini, line: "gemini --acp", cause: "--acp"},
+		{host: hook.Gemini, line: "env PATH=/nowhere /opt/gemini", cause: "bash"},
+		{hook.Gemini, "gemini", "home/.gemini/.env", "A=1\nexport GEMINI_SANDBOX = \"docker\"\r\n", "GEMINI_SANDBOX in"},
+		{hook.Gemini, "gemini", ".env", "# GEMINI_SANDBOX=docker\nGEMINI_SANDBOX=false\nGEMINI_SANDBOX_IMAGE=x", ""},
 		{host: hook.Gemini, line: "gemini --sandbox=false --skip-trust -p -s␣is␣short"},
 		{hook.Gemini, "gemini", geminiFile, "{\"u\":\"a://\\\"\", // why\n/* so */\"hooksConfig\":{\"enabled\":false}}", "hooksConfig.enabled"},
 		{hook.Gemini, "gemini", ".gemini/settings.json", `{"hooksConfig":{"disabled":["x","deadbolt"]}}`, "hooksConfig.disabled"},
@@ -138,6 +199,23 @@ func TestWhatSwitchesTheHookOff(t *testing.T) {
 		}
 		if left, _ := os.ReadDir(filepath.Join(l.Dir, "tmp")); err != nil && len(left) > 1 {
 			t.Errorf("%q: a refusal left %v", c.line, left)
+		}
+	}
+}
+
+func TestSettingsAtTheTopOfTheRepositoryCount(t *testing.T) {
+	for line, host := range map[string]hook.Host{
+		"env -C main/sub claude --settings {}": hook.Claude,
+		"env -C linked claude --settings {}":   hook.Claude,
+		"env -C main/sub gemini --worktree":    hook.Gemini,
+	} {
+		_, err := install.Install(host, launch(t, line, map[string]string{
+			"main/.git/HEAD": "", "main/sub/file": "", "linked/.git": "gitdir: ../main/.git/worktrees/linked\n",
+			"main/.claude/settings.local.json": `{"disableAllHooks":true}`,
+			"main/.gemini/settings.json":       `{"hooksConfig":{"enabled":false}}`,
+		}))
+		if !errors.As(err, new(*install.OffError)) {
+			t.Errorf("%q: got %v", line, err)
 		}
 	}
 }

@@ -41,6 +41,15 @@ func readSettings(path string) settings {
 	return parseSettings(path, text)
 }
 
+// readSmall returns the text of a regular file of a sane size, or "".
+func readSmall(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxSettings {
+		return ""
+	}
+	text, _ := os.ReadFile(path)
+	return string(text)
+}
+
 func parseSettings(source string, text []byte) settings {
 	s := settings{source: source}
 	text = bytes.TrimSpace(withoutComments(bytes.TrimPrefix(text, []byte("\ufeff"))))
