@@ -1,6 +1,8 @@
 package acceptance_test
 
 import (
+	"io"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -57,16 +59,13 @@ func TestMCPHeldCallEndsInADenial(t *testing.T) {
 		"kill":     {"10m", "killed", func(r rig, _ *mcpClient, _ string) { r.OK("kill", "job") }},
 		"refusal":  {"10m", "needs_human", func(r rig, _ *mcpClient, id string) { r.OK("deny", "--request", id) }},
 		"EOF":      {"10m", "needs_human", func(_ rig, c *mcpClient, _ string) { c.in.Close() }},
-		"cancellation": {"10m", "needs_human", func(_ rig, c *mcpClient, _ string) {
-			c.send(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`)
-		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.mcpRun("--tools read,send --irreversible send")
 			other := r.mcpProxy("--agent job", "cat")
 			id := other.requestID()
-			client := r.mcpProxy("--agent job --approval-wait "+c.wait, "sh", "-c", "tee seen | while read -r l; do case $l in *cancelled*) ;; *) echo \"$l\"; esac; done")
+			client := r.mcpProxy("--agent job --approval-wait "+c.wait, mcpMirror...)
 			if c.end == nil {
 				client.send(mcpSend)
 			} else {
@@ -80,6 +79,46 @@ func TestMCPHeldCallEndsInADenial(t *testing.T) {
 			}
 			client.hangUp().Check(!strings.Contains(r.Read("seen"), "send"), "the call reached the server")
 		})
+	}
+}
+
+func TestMCPCancelledHeldCallGetsNoAnswer(t *testing.T) {
+	r := newRig(t)
+	r.mcpRun("--tools read,send --irreversible send")
+	other := r.mcpProxy("--agent job", "cat")
+	id := other.requestID()
+	c := r.mcpProxy("--agent job --approval-wait 10m", mcpMirror...)
+	c.hold()
+	c.send(mcpCall("0", "send", `{"to":"b@example.com"}`))
+	c.passes(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`)
+	c.passes(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{}}`) // which names no call
+	r.OK("approve", "--request", id)
+	other.passes(mcpSend) // so the late approval was not used up
+
+	c.in.Close()
+	rest, _ := io.ReadAll(c.lines)
+	if !strings.Contains(string(rest), `"id":0,`) || strings.Contains(string(rest), `"id":1,`) {
+		t.Errorf("want an answer to call 0 alone, got %s", rest)
+	}
+	c.Wait().Check(!strings.Contains(r.Read("seen"), "send"), "the call reached the server")
+}
+
+func TestMCPHoldsAtMost64Calls(t *testing.T) {
+	c := newRig(t).mcpProxy("--tools send --irreversible send --approval-wait 10m", "cat")
+	for id := range 65 {
+		c.send(mcpCall(strconv.Itoa(id), "send", "{}"))
+	}
+	if reply := c.denial("needs_human"); string(reply.ID) != "64" || !strings.Contains(reply.Line, "at most 64 calls") {
+		t.Errorf("want the last call refused with the limit, got %s", reply.Line)
+	}
+}
+
+func TestMCPDeniedTaskIsAnError(t *testing.T) {
+	c := newRig(t).mcpProxy("--tools read", "cat")
+	c.passes(mcpCall("1", "read", `{},"task":{"ttl":1000}`))
+	reply := c.ask(mcpCall("2", "send", `{},"task":{"ttl":1000}`))
+	if reply.Error.Data.Code != "purpose_exceeded" || !strings.Contains(reply.Line, "DeadBolt denied") {
+		t.Errorf("got %s", reply.Line)
 	}
 }
 

@@ -120,6 +120,7 @@ func TestMCPBundleSetupMode(t *testing.T) {
 		fails(mcpRequest("1", "resources/list"), -32601)
 		fails(mcpCall("1", "rm", "{}"), -32602)
 		fails(`{"jsonrpc":"2.0","id":1,"method":"tools/list","params":{"cursor":"2"}}`, -32602)
+		fails(`{"jsonrpc":"2.0","id":1,"method":"server/discover","params":{`+strings.Replace(mcpModernMeta, "2026", "2099", 1)+`}}`, -32022)
 
 		guide := c.ask(mcpCall("1", "deadbolt_get_integration_guide", `{"route":"claude_desktop"}`))
 		check := c.ask(mcpCall("1", "deadbolt_check_bundle", `{}`))

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
 
@@ -79,7 +80,12 @@ func (s *setup) answer(line []byte) []byte {
 	case request.Params != nil && json.Unmarshal(request.Params, &params) != nil:
 		return r.Error(mcpwire.InvalidParams, "params has a member of the wrong type", nil)
 	}
-	r.Modern = params.Meta[mcpwire.VersionKey] != nil
+	if version := params.Meta[mcpwire.VersionKey]; version != nil {
+		r.Modern = true
+		if refusal := r.RefuseVersion(scan.Text(version)); refusal != nil {
+			return refusal
+		}
+	}
 	return s.dispatch(r, request.Method, params)
 }
 

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy/internal/message"
 )
 
@@ -18,18 +20,25 @@ const (
 	maxHeldLine  = 1 << 20
 )
 
-var errWithdrawn = errors.New("the call was withdrawn before it could run")
+var (
+	errWithdrawn   = errors.New("the call was withdrawn before it could run")
+	errCancelled   = errors.New("the client cancelled the call")
+	errTooManyHeld = fmt.Errorf("the proxy holds at most %d calls", maxHeldCalls)
+)
+
+// isCancelled reports whether ctx is that of a held call which its client
+// cancelled. MCP forbids an answer to it.
+func isCancelled(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errCancelled) }
 
 // hold waits for an operator's answer to a call that was just denied, without
-// holding up other messages. It reports false if there is nothing to wait for.
-func (r *relay) hold(ctx context.Context, m message.Message, line []byte, denial admission.Decision) bool {
-	if !denial.Waiting() || len(line) > maxHeldLine {
-		return false
-	}
+// holding up other messages.
+func (r *relay) hold(ctx context.Context, m message.Message, line []byte, denial admission.Decision) {
 	line, m.ID, m.Call.Arguments = bytes.Clone(line), m.ID.Clone(), m.Call.Arguments.Clone()
-	return r.held.start(ctx, m.ID, func(ctx context.Context) {
+	err := r.held.start(ctx, m.ID, func(ctx context.Context) {
 		decision := r.checkpoint.await(ctx, m.Call, denial)
-		if ctx.Err() != nil {
+		if isCancelled(ctx) {
+			return
+		} else if ctx.Err() != nil {
 			decision = denial
 		}
 		if r.isStopping() {
@@ -43,6 +52,12 @@ func (r *relay) hold(ctx context.Context, m message.Message, line []byte, denial
 			r.answer(m, denied(m.Request, decision))
 		}
 	})
+	if errors.Is(err, errTooManyHeld) {
+		denial.Note = fmt.Sprintf("%v; retry once request %s is approved", err, denial.RequestID)
+	}
+	if err != nil {
+		r.answer(m, denied(m.Request, denial))
+	}
 }
 
 // heldCalls are the calls that wait for an operator.
@@ -55,30 +70,32 @@ type heldCalls struct {
 
 type heldCall struct {
 	id       jsontext.Value
-	withdraw context.CancelFunc
+	withdraw context.CancelCauseFunc
 }
 
 // start runs wait in a goroutine, with a context that ends when the call is withdrawn.
-func (h *heldCalls) start(ctx context.Context, id jsontext.Value, wait func(context.Context)) bool {
+func (h *heldCalls) start(ctx context.Context, id jsontext.Value, wait func(context.Context)) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.closed || len(h.calls) == maxHeldCalls {
-		return false
+	if h.closed {
+		return errWithdrawn
+	} else if len(h.calls) == maxHeldCalls {
+		return errTooManyHeld
 	}
 	if h.calls == nil {
 		h.calls = map[*heldCall]struct{}{}
 	}
-	ctx, withdraw := context.WithCancel(ctx)
+	ctx, withdraw := context.WithCancelCause(ctx)
 	call := &heldCall{id, withdraw}
 	h.calls[call] = struct{}{}
 	h.running.Go(func() {
-		defer withdraw()
+		defer withdraw(nil)
 		wait(ctx)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.calls, call)
 	})
-	return true
+	return nil
 }
 
 // cancel withdraws the calls with this id.
@@ -86,8 +103,8 @@ func (h *heldCalls) cancel(id jsontext.Value) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for call := range h.calls {
-		if keyOf(call.id) == keyOf(id) {
-			call.withdraw()
+		if call.id != nil && mcpwire.ValidID(id) && keyOf(call.id) == keyOf(id) {
+			call.withdraw(errCancelled)
 		}
 	}
 }
@@ -98,6 +115,6 @@ func (h *heldCalls) close() {
 	defer h.mu.Unlock()
 	h.closed = true
 	for call := range h.calls {
-		call.withdraw()
+		call.withdraw(nil)
 	}
 }

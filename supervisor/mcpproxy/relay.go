@@ -99,11 +99,12 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 func (r *relay) call(ctx context.Context, m message.Message, line []byte) {
-	decision := r.checkpoint.admit(ctx, m.Call)
-	switch {
+	switch decision := r.checkpoint.admit(ctx, m.Call); {
 	case decision.Allowed:
 		r.forward(ctx, m, line)
-	case !r.hold(ctx, m, line, decision):
+	case decision.Waiting() && len(line) <= maxHeldLine:
+		r.hold(ctx, m, line, decision)
+	default:
 		r.answer(m, denied(m.Request, decision))
 	}
 }
@@ -128,7 +129,7 @@ func (r *relay) forward(ctx context.Context, m message.Message, line []byte) {
 	r.server.mu.Unlock()
 
 	switch {
-	case err == nil || m.Method == "":
+	case err == nil || m.Method == "" || isCancelled(ctx):
 	case errors.Is(err, errServerGone):
 		<-r.ended
 		r.answer(m, r.serverless(m, r.endCode))

@@ -24,6 +24,9 @@ func denied(r mcpwire.Request, decision admission.Decision) []byte {
 }
 
 func failedCall(r mcpwire.Request, text string, meta mcpwire.Object) []byte {
+	if r.Task { // its client would reject a tool's result, and lose the text
+		return r.Error(mcpwire.InternalError, text, meta)
+	}
 	result := mcpwire.ToolResult(text, true)
 	result["_meta"] = mcpwire.Object{metaKey: meta}
 	return r.Result(result)

@@ -43,4 +43,13 @@ func (i Identity) Discover(r Request) []byte {
 	})
 }
 
+// RefuseVersion returns the error for a modern request of the given protocol
+// version, or nil if that version is the supported one.
+func (r Request) RefuseVersion(version string) []byte {
+	if version == modernVersion {
+		return nil
+	}
+	return r.Error(unsupportedVersion, "unsupported protocol version", Object{"supported": []string{modernVersion}, "requested": version})
+}
+
 func (i Identity) info() Object { return Object{"name": i.Name, "version": i.Version} }

@@ -12,6 +12,8 @@ const (
 	MethodNotFound = -32601
 	InvalidParams  = -32602
 	InternalError  = -32603
+
+	unsupportedVersion = -32022 // MCP's own
 )
 
 // VersionKey is the member of params._meta that marks a request of the modern
@@ -25,6 +27,8 @@ type Object = map[string]any
 type Request struct {
 	ID     jsontext.Value // echoed as it is; nil leaves the id out
 	Modern bool
+	// Task marks a request of 2025-11-25 whose only valid result is a new task.
+	Task bool
 }
 
 // Result returns the line that answers r with result, which it may add to.

@@ -64,7 +64,7 @@ type reading struct {
 	lookalike                   bool
 
 	name, arguments, protocol, requestID jsontext.Value
-	modern, paramLookalike               bool
+	modern, task, paramLookalike         bool
 
 	facts toolcall.Facts
 }
@@ -120,6 +120,8 @@ func (p *Parser) paramsMember(name []byte) {
 		p.protocol = p.in.Value()
 	case "requestId":
 		p.requestID = p.in.Value()
+	case "task":
+		p.task = p.in.Value().Kind() == '{'
 	case "_meta":
 		p.in.Members(func(name []byte) {
 			p.modern = p.modern || string(name) == mcpwire.VersionKey
@@ -132,7 +134,7 @@ func (p *Parser) paramsMember(name []byte) {
 }
 
 func (p *Parser) message() (Message, *Error) {
-	m := Message{Request: mcpwire.Request{ID: p.id, Modern: p.modern}, Method: scan.Text(p.method)}
+	m := Message{Request: mcpwire.Request{ID: p.id, Modern: p.modern, Task: p.task && !p.modern}, Method: scan.Text(p.method)}
 	structured := p.params.Kind() == '{' || p.params.Kind() == '['
 	request := m.Method != "" && p.outcomes == 0 && (p.params == nil || structured)
 	response := p.method == nil && p.outcomes == 1 && p.params == nil && p.id != nil
