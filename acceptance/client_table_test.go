@@ -224,6 +224,22 @@ func TestInteropClientReplies(t *testing.T) {
 	})
 }
 
+func TestInteropClientNamesTheLimitOfAReply(t *testing.T) {
+	t.Parallel()
+	w := clientWorld(t)
+	serveFakeSidecar(t, w, func(conn net.Conn, _ []byte) bool {
+		_, _ = io.WriteString(conn, clientReply("200 OK", clientAllow+strings.Repeat(" ", 1<<20)))
+		return false
+	})
+	w.Setenv("NODE_DEBUG", "deadbolt")
+	for _, argv := range [][]string{
+		{clientPython(t, oldestPython), "-c", `import deadbolt_client, logging; logging.basicConfig(level="INFO"); print(deadbolt_client.admit("a", "t"))`},
+		{"node", "-e", `require("deadbolt_client").admit("a", "t").then(console.log)`},
+	} {
+		w.Launch(w.Program(argv[0], argv[1:]...)).Wait().Exits(0).StdoutHas("store_unavailable").StderrHas("1048576 bytes")
+	}
+}
+
 func TestInteropClientKeepsConnectionsAndNeverResends(t *testing.T) {
 	t.Parallel()
 	eachClient(t, func(t *testing.T, w *harness.World, open func() clientSession) {

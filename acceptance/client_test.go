@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -96,4 +97,12 @@ func TestInteropClientEvaluation(t *testing.T) {
 	broken := w.Script("never-kills", `[ "$1" = kill ] || exec deadbolt "$@"`)
 	evaluate(broken).Exits(1).StdoutHas(`"passed": false`, "killed-parent.txt")
 	evaluate(w.Path("missing")).Exits(2).StderrHas("--binary")
+
+	// The sidecar holds a lock, which must be free after a SIGTERM to the script.
+	slow := w.Script("slow", `case $1 in serve) exec 9>lock; flock 9;; policy) echo >stuck; exec sleep 60;; esac; exec deadbolt "$@"`)
+	script := w.Launch(w.Program(clientPython(t, oldestPython), "-B", harness.Source(t, "sidecar/python/evaluate.py"), "--binary", slow))
+	script.Until("the sidecar", func() bool { return w.Exists("stuck") })
+	script.Signal(syscall.SIGTERM)
+	script.Wait()
+	w.Sh("flock -n lock true").Exits(0)
 }

@@ -82,7 +82,7 @@ func TestConsoleRefusesAllButItsOwnPage(t *testing.T) {
 			refusals = append(refusals, [3]string{"403", "Origin", ""})
 			c.has("GET", "/api/"+name+"?id=job", `{"id":"job"}`, "405 ")
 			c.has(method, "/api/"+name, `{"id":"job","all":true}`, "400 ")
-			c.has(method, "/api/"+name, `{"id":"job","reason":"`+strings.Repeat("x", 20_000)+`"}`, "400 ")
+			c.has(method, "/api/"+name, `{"id":"job","reason":"`+strings.Repeat("x", 20_000)+`"}`, "400 ", "16384 bytes")
 		}
 		for _, refusal := range refusals {
 			if reply, _ := c.ask(method, "/api/"+name, `{"id":"job"}`, refusal[1:]...); !strings.HasPrefix(reply, refusal[0]) {

@@ -72,6 +72,16 @@ func TestClientFailsClosedAndSendsOnce(t *testing.T) {
 	}
 }
 
+func TestClientNamesTheLimitOfAReply(t *testing.T) {
+	t.Parallel()
+	client := &sidecar.Client{Address: fake(t, func(*http.Request) string {
+		return framed(200, `{"decision":"allow"}`+strings.Repeat(" ", 1<<20))
+	})}
+	if d, err := client.Admit(t.Context(), admission.Request{Tool: "read"}); d.Allowed || !strings.Contains(fmt.Sprint(err), "1048576 bytes") {
+		t.Errorf("got %+v, %v", d, err)
+	}
+}
+
 func TestClientGivesUpWithItsContext(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())

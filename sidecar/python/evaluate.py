@@ -14,6 +14,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -138,6 +139,8 @@ def main() -> int:
     binary = shutil.which(os.path.expanduser(name))
     if binary is None:
         parser.error(f"{name!r} is not an executable file; build deadbolt and name it with --binary")
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that the sidecar and its state go too
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         report = evaluate(os.path.abspath(binary))
     except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:

@@ -98,6 +98,8 @@ func (r *Reader) ReadReply() (Reply, error) {
 		return Reply{}, &Error{BadRequest, "the reply is not HTTP"}
 	}
 	reply := Reply{Status: Status(status), Cause: asciiLine(h.header.Get(causeHeader)), Close: h.closes(version)}
+	// More may follow such a reply, and must not pass for the next one.
+	reply.Close = reply.Close || status < 200 || h.header["Content-Length"] == nil
 	reply.Body, err = r.readBody(h.length)
 	return reply, err
 }

@@ -47,6 +47,21 @@ def lease_stop_reason(snapshot: object, agent_id: str, tool: str, now: float | N
     return None
 
 
+def _lineage_stop_reason(status: Callable[[str], object], agent_id: str, tool: str) -> str | None:
+    """Ask about each ancestor too: its pause or clip binds the run, whose own status does not show it."""
+    seen: list[str] = []
+    while agent_id not in seen:
+        seen.append(agent_id)
+        snapshot = _ask(status, agent_id)
+        if reason := lease_stop_reason(snapshot, agent_id, tool):
+            return reason
+        parent = (_find_run(snapshot, agent_id) or {}).get("parent_id")
+        if parent is None:
+            return None
+        agent_id = parent
+    return "status_unavailable"
+
+
 def _find_run(snapshot: object, agent_id: str) -> dict[str, Any] | None:
     rows = snapshot.get("agents") if isinstance(snapshot, dict) else None
     if not isinstance(rows, list):
@@ -106,7 +121,7 @@ def run_owned(
     binary = find_binary()
 
     def stop_reason() -> str | None:
-        return lease_stop_reason(_ask(status, agent_id), agent_id, tool)
+        return _lineage_stop_reason(status, agent_id, tool)
 
     if reason := stop_reason():
         return _result(False, reason)

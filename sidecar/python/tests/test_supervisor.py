@@ -71,6 +71,22 @@ class Stopping(Trees):
         self.assertEqual(outcome, result(True, "status_unavailable"))
         self.assert_gone()
 
+    def test_an_ancestor_stops_it_too(self):
+        def family(agent_id):
+            if agent_id == "top":
+                return snapshot(agent_id="top", **(change if self.keeper() else {}))
+            return snapshot(agent_id=agent_id, parent_id={"worker": "middle", "middle": "top"}[agent_id])
+
+        for reason, change in (
+            ("paused", {"state": "paused"}),
+            ("clipped", {"clips": ["build"]}),
+            ("status_unavailable", {"parent_id": "top"}),
+        ):
+            with self.subTest(change=change):
+                (self.folder / "keeper").unlink(missing_ok=True)
+                self.assertEqual(self.own(HOSTILE + "wait", status=family, max_secs=20), result(True, reason))
+                self.assert_gone()
+
     def test_time_limit_holds_while_status_is_stuck(self):
         def stuck():
             self.assert_gone(within=PATIENCE)
