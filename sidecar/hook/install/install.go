@@ -206,8 +206,8 @@ func (in *installer) launcherDir() (dir string) {
 // upward returns the working folder and each folder above it.
 func (in *installer) upward() (dirs []string) {
 	dir := in.path()
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = real
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
 	}
 	for ; !slices.Contains(dirs, dir); dir = filepath.Dir(dir) {
 		dirs = append(dirs, dir)
