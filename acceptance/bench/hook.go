@@ -89,7 +89,7 @@ func timeCommands() int {
 		start := time.Now()
 		out, err := cmd.Output()
 		took := time.Since(start)
-		if input.Close(); err != nil {
+		if input.Close(); err != nil && (cmd.ProcessState.ExitCode() != 2 || len(out) == 0) { // a denial exits 2
 			fmt.Fprintf(os.Stderr, "%q: %v\n", words[1:], err)
 			return 1
 		}
