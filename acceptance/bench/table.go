@@ -64,9 +64,6 @@ type Target struct {
 // AtMost bounds the figure itself from above.
 func AtMost(figure float64) Target { return Target{bound: figure} }
 
-// AtLeast bounds the figure itself from below.
-func AtLeast(figure float64) Target { return Target{bound: figure, floor: true} }
-
 // AtMostTimes bounds the ratio of the figure to the peer's from above.
 func AtMostTimes(ratio float64) Target { return Target{bound: ratio, ofRatio: true} }
 

@@ -57,15 +57,6 @@ func (p *Page) Prefer(scheme string) {
 	p.do("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}})
 }
 
-// Screenshot returns the viewport as a PNG.
-func (p *Page) Screenshot() []byte {
-	var shot struct {
-		Data []byte `json:"data"`
-	}
-	p.b.call(p.session, "Page.captureScreenshot", nil, &shot)
-	return shot.Data
-}
-
 func (p *Page) evaluate(expression string) (jsontext.Value, error) {
 	p.b.t.Helper()
 	reply := p.b.exchange(p.session, "Runtime.evaluate", object{"expression": expression, "awaitPromise": true, "returnByValue": true})

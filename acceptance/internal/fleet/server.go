@@ -128,11 +128,6 @@ func (s *Server) URL() string {
 	return fmt.Sprintf("postgres://%s:%s@%s/fleet?sslrootcert=%s", User, Password, net.JoinHostPort(s.Host, s.Port), s.CA)
 }
 
-// SocketURL is URL by way of the socket, which every network namespace reaches.
-func (s *Server) SocketURL() string {
-	return fmt.Sprintf("postgres://%s@/fleet?host=%s&port=%s", User, s.Socket, s.Port)
-}
-
 // SQL runs statements as the superuser, and returns the last one's first value.
 func (s *Server) SQL(database, sql string) string {
 	s.t.Helper()
