@@ -1,7 +1,9 @@
 package admission
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -24,22 +26,25 @@ const pruneStep = 2000
 // repeated.
 func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	var pruned Pruned
-	p := &pruner{before: before.UnixMilli()}
-	for !p.done {
+	cutoff := before.UnixMilli()
+	due, err := g.listPrunable(ctx, cutoff)
+	if err != nil {
+		return pruned, err
+	}
+	for len(due) > 0 {
 		var step Pruned
-		start := *p
+		var finished int
 		err := g.update(ctx, store.Routine, func(t *txn) (err error) {
-			*p = start
-			step, err = p.step(t)
+			step, finished, err = t.pruneSome(due[:min(len(due), pageLength)], cutoff)
 			return err
 		})
 		if err != nil {
 			return pruned, err
 		}
-		pruned.Runs, pruned.Records = pruned.Runs+step.Runs, pruned.Records+step.Records
+		due, pruned.Runs, pruned.Records = due[finished:], pruned.Runs+step.Runs, pruned.Records+step.Records
 	}
 	// The mirror may lose a record only once the database's loss of it is safe.
-	err := g.update(ctx, store.Routine, func(t *txn) error {
+	err = g.update(ctx, store.Routine, func(t *txn) error {
 		t.changes.Sync = true
 		return t.sweepInbox()
 	})
@@ -49,60 +54,64 @@ func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	return pruned, unavailable(g.mirror.DropPruned(ctx))
 }
 
-type pruner struct {
-	before int64
-	after  string // the last root that is finished
-	done   bool
+// A candidate is a root run that was old enough when it was listed.
+type candidate struct {
+	id       string
+	firstSeq int64
 }
 
-func (p *pruner) step(t *txn) (step Pruned, err error) {
-	roots, err := t.Roots(p.after, pageLength)
-	if err != nil {
-		return step, err
+func prunable(root *store.Run, now store.Time, before int64) bool {
+	return root.Pruned != root.Chain && over(root, now) != "" && endedAt(root, now) < before
+}
+
+// listPrunable takes no lock, so a run that is not due does not wait for it. It
+// lists the oldest first: their records lie together, and each page of the
+// store is then rewritten about once.
+func (g *Gate) listPrunable(ctx context.Context, before int64) (due []candidate, err error) {
+	for after, more := "", true; more && err == nil; {
+		err = g.view(ctx, func(v *view) error {
+			roots, err := v.Roots(after, pageLength)
+			for _, root := range roots {
+				if after = root.ID; prunable(root, v.now, before) {
+					due = append(due, candidate{root.ID, root.FirstSeq})
+				}
+			}
+			more = len(roots) == pageLength
+			return err
+		})
 	}
-	p.done = len(roots) == 0
-	for _, root := range roots {
-		root, due, err := t.lockPrunable(root, p.before)
+	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(a.firstSeq, b.firstSeq) })
+	return due, err
+}
+
+// pruneSome drops up to pruneStep records, and counts the candidates that it is done with.
+func (t *txn) pruneSome(due []candidate, before int64) (step Pruned, finished int, err error) {
+	if _, err := t.ledger(); err != nil {
+		return step, 0, err
+	}
+	for ; finished < len(due) && step.Records < pruneStep; finished++ {
+		root, err := t.existing(due[finished].id)
 		if err != nil {
-			return step, err
+			return step, 0, err
 		}
-		if due {
-			dropped, err := t.drop(root, pruneStep-step.Records)
-			if err != nil {
-				return step, err
-			}
-			if step.Records += dropped; root.Pruned != root.Chain {
-				break
-			}
-			step.Runs++
+		if accounted, err := t.accountedFor(root); err != nil {
+			return step, 0, err
+		} else if !accounted || !prunable(root, t.now, before) {
+			continue
 		}
-		if p.after = root.ID; step.Records == pruneStep {
+		dropped, err := t.drop(root, pruneStep-step.Records)
+		if err != nil {
+			return step, 0, err
+		}
+		if step.Records += dropped; root.Pruned != root.Chain {
 			break
 		}
+		step.Runs++
 	}
 	if step.Records > 0 {
-		t.record(nil, "prune", fields{"before": p.before / 1000, "records": step.Records, "runs": step.Runs})
+		t.record(nil, "prune", fields{"before": before / 1000, "records": step.Records, "runs": step.Runs})
 	}
-	return step, nil
-}
-
-// lockPrunable reports whether a listed root is due, and if so returns it
-// locked. A run that is not due does not wait for a Prune.
-func (t *txn) lockPrunable(listed *store.Run, before int64) (root *store.Run, due bool, err error) {
-	old := func(root *store.Run) bool {
-		return root.Pruned != root.Chain && over(root, t.now) != "" && endedAt(root, t.now) < before
-	}
-	if !old(listed) {
-		return listed, false, nil
-	}
-	if _, err = t.ledger(); err != nil {
-		return nil, false, err
-	}
-	if root, err = t.existing(listed.ID); err != nil || !old(root) {
-		return root, false, err
-	}
-	due, err = t.accountedFor(root)
-	return root, due, err
+	return step, finished, nil
 }
 
 // accountedFor reports whether no run of the tree may still have processes.
