@@ -123,16 +123,19 @@ func (s *stop) terminate(ctx context.Context, quick bool) bool {
 		}
 		return nil, nil
 	}
+	began := time.Now()
 	members, _ := sweep()
 	first = false
 	s.tree.thaw()
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		if s.await(ctx, pause) {
+		// A slow look means a busy host, where the tree has had no turn yet either.
+		if s.await(ctx, max(pause, time.Since(began))) {
 			return true
 		}
 		if ctx.Err() != nil {
 			return false
 		}
+		began = time.Now()
 		clear(spared)
 		before := members
 		var err error
