@@ -1,7 +1,7 @@
 package admission
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,20 +20,56 @@ type Instant struct {
 // Clock tells the time. The nil Clock is the host's.
 type Clock func() Instant
 
-var bootID = sync.OnceValues(readBootID)
+func hostClock() (Clock, error) { return clockOf(readClocks, readOrigin) }
 
-func hostClock() (Clock, error) {
-	boot, err := bootID()
-	if err != nil {
-		return nil, errorf(CodeUnavailable, "cannot tell this boot of the host from others: %v", err)
-	}
+// readClocks reads the clocks as this process is shown them.
+func readClocks() Instant {
 	read := func(clock int32) time.Duration {
 		var ts unix.Timespec
 		_ = unix.ClockGettime(clock, &ts) // fails only for an unknown clock
 		return time.Duration(ts.Nano())
 	}
+	return Instant{Wall: time.Now(), Uptime: read(uptimeClock), Awake: read(awakeClock)}
+}
+
+// An origin says what a process's clocks count from. A time namespace shifts
+// them, and processes that share a store have to agree.
+type origin struct {
+	boot          string
+	uptime, awake time.Duration // the shifts
+	epoch         time.Time     // the wall clock less the shifted uptime, when this was read
+}
+
+func readOrigin() (o origin, err error) {
+	if o.boot, err = readBootID(); err == nil {
+		o.uptime, o.awake, err = readOffsets()
+	}
+	return o, err
+}
+
+// clockOf takes the shifts out of raw. A process that is restored from a
+// checkpoint gets new ones, of which the sign is that its wall clock has jumped.
+func clockOf(raw func() Instant, locate func() (origin, error)) (Clock, error) {
+	const jump = 20 * time.Millisecond
+	epochOf := func(at Instant) time.Time { return at.Wall.Round(0).Add(-at.Uptime) }
+	var known atomic.Pointer[origin]
+	refresh := func(epoch time.Time) error {
+		o, err := locate()
+		if o.epoch = epoch; err == nil {
+			known.Store(&o)
+		}
+		return err
+	}
+	if err := refresh(epochOf(raw())); err != nil {
+		return nil, errorf(CodeUnavailable, "cannot tell this boot of the host from others: %v", err)
+	}
 	return func() Instant {
-		return Instant{Wall: time.Now(), Boot: boot, Uptime: read(uptimeClock), Awake: read(awakeClock)}
+		at := raw()
+		if epoch := epochOf(at); epoch.Sub(known.Load().epoch).Abs() > jump {
+			_ = refresh(epoch) // the next reading tries again
+		}
+		o := known.Load()
+		return Instant{Wall: at.Wall, Boot: o.boot, Uptime: at.Uptime - o.uptime, Awake: at.Awake - o.awake}
 	}, nil
 }
 

@@ -1,6 +1,10 @@
 package admission
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	uptimeClock = unix.CLOCK_MONOTONIC_RAW
@@ -8,3 +12,5 @@ const (
 )
 
 func readBootID() (string, error) { return unix.Sysctl("kern.bootsessionuuid") }
+
+func readOffsets() (uptime, awake time.Duration, err error) { return 0, 0, nil }
