@@ -15,12 +15,18 @@ func TestASlipOnTheCommandLineStartsNothing(t *testing.T) {
 	for _, verb := range []string{"run", "mcp-proxy"} {
 		w.Run(verb, "--tools", "read", "touch", "--", "started").Exits(2).StderrHas(`"touch" stands before --`, "commas")
 	}
+	w.Run("run", "-q", "-deadline=1h", "touch", "started").Exits(2).StderrHas("two dashes")
+	w.Run("run", "--dest=a", "touch", "--grace", "1s", "--", "started").Exits(2).StderrHas("--dest a,b")
 	if w.Exists("started") {
 		t.Error("a command was started")
 	}
 	// What belongs to the command is not judged.
 	w.OK("run", "--tools", "read", "--", "echo", "-deadline", "--", "x").StdoutIs("-deadline -- x\n")
 	w.OK("run", "-q", "echo", "-deadline", "--", "x").StdoutIs("-deadline -- x\n")
+	// Nor is a flag's value, or a -- that no slip in a list explains.
+	w.OK("run", "--name", "-quiet", "-e", "-user=1", "--", "true")
+	w.OK("run", "--tools", "a,b", "echo", "run", "x", "--", "--flag").StdoutIs("run x -- --flag\n")
+	w.OK("run", "--tools", "read", "--deadline", "1h", "echo", "--", "x").StdoutIs("-- x\n")
 }
 
 func TestASwappedRunAndToolShowTheRightOrder(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
@@ -26,19 +27,29 @@ func noArgs(cmd *cobra.Command, args []string) error {
 // slips that would start the wrong program, or the right one without a limit.
 func commandArgs(cmd *cobra.Command, command []string) error {
 	flags := cmd.Flags()
-	for _, word := range os.Args[:max(0, len(os.Args)-len(command))] {
-		// -deadline=1h parses as -d -e adline=1h.
-		if name, _, _ := strings.Cut(word, "="); len(name) > 2 && name[0] == '-' && flags.Lookup(name[1:]) != nil {
+	last := "" // the option before the command
+	for words := os.Args[:max(0, len(os.Args)-len(command))]; len(words) > 0; words = words[1:] {
+		name, _, hasValue := strings.Cut(words[0], "=")
+		var flag *pflag.Flag
+		switch last = name; {
+		case strings.HasPrefix(name, "--"):
+			flag = flags.Lookup(name[2:])
+		case !strings.HasPrefix(name, "-"):
+		case len(name) == 2:
+			flag = flags.ShorthandLookup(name[1:])
+		case flags.Lookup(name[1:]) != nil: // -deadline=1h parses as -d -e adline=1h
 			return fmt.Errorf("%s needs two dashes: -%[1]s", name)
 		}
-	}
-	// "--tools ls rm -- ./agent" parses as the command "rm -- ./agent".
-	if cmd.ArgsLenAtDash() < 0 && slices.Contains(command, "--") {
-		for _, list := range []string{"tools", "dest", "offline-tools", "irreversible"} {
-			if flags.Changed(list) {
-				return fmt.Errorf("%q stands before --; join the items of a list with commas, as in --%s a,b, or put -- before the command", command[0], list)
-			}
+		if flag != nil && flag.NoOptDefVal == "" && !hasValue && len(words) > 1 {
+			words = words[1:] // its value
 		}
+	}
+	// "--tools ls rm -- ./agent" parses as the command "rm -- ./agent". In
+	// "npm run x -- --flag", no command follows the dashes.
+	dash := slices.Index(command, "--")
+	if dash >= 0 && slices.Contains([]string{"--tools", "--dest", "--offline-tools", "--irreversible"}, last) &&
+		(dash == len(command)-1 || !strings.HasPrefix(command[dash+1], "-")) {
+		return fmt.Errorf("%q stands before --; join the items of a list with commas, as in %s a,b, or put -- before the command", command[0], last)
 	}
 	return nil
 }

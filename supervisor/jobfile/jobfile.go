@@ -92,6 +92,10 @@ type collector interface{ GetSlice() []string }
 // both mean --health-url.
 func optionName(key []string) string { return strings.ReplaceAll(strings.Join(key, "-"), "_", "-") }
 
+// limitsNothing holds the options whose loss widens no run. They are also common
+// names for a label or a tool, as in env = "prod".
+var limitsNothing = map[string]bool{"name": true, "env": true, "label": true, "report": true}
+
 func (j *job) apply(s setting) error {
 	name := optionName(s.key)
 	if s.kind == emptyTable {
@@ -101,8 +105,8 @@ func (j *job) apply(s setting) error {
 		}
 	} else if table := j.lookup(s.key[0]); table != nil && takesPairs(table) && len(s.key) > 1 {
 		// A line added at the end of a file falls into its last table, and a deadline
-		// taken for a variable would limit nothing. A name limits nothing either way.
-		if option := optionName(s.key[1:]); s.header == 1 && option != "name" && (option == commandKey || j.lookup(option) != nil) {
+		// taken for a variable would limit nothing.
+		if option := optionName(s.key[1:]); s.header == 1 && !limitsNothing[option] && (option == commandKey || j.lookup(option) != nil) {
 			return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, or write %[1]q in quotes if it belongs to %[2]s",
 				strings.Join(s.key[1:], "."), s.key[0])
 		}

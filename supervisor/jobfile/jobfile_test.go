@@ -92,6 +92,12 @@ func TestAVariableMayBeNamedLikeAnOption(t *testing.T) {
 	}
 }
 
+func TestAnOptionThatLimitsNothingIsAnOrdinaryKey(t *testing.T) {
+	if got, err := apply(t, "[env]\nname = 'a'\nenv = 'prod'"); got != "[] env=[name=a,env=prod]" || err != nil {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestMistakesNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n\nnane = 'x'":                    `:3: unknown key "nane"; did you mean "name"?`,
