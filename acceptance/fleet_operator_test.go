@@ -87,6 +87,25 @@ func TestInteropFleetHaltOnAFullServer(t *testing.T) {
 	ant.Run("run", "--", "true").Exits(125)
 }
 
+// Nothing can be kept free in a pooler.
+func TestInteropFleetStopsBehindAFullPooler(t *testing.T) {
+	for _, stop := range [][]string{{"halt"}, {"kill", "nightly"}} {
+		t.Run(stop[0], func(t *testing.T) {
+			t.Parallel()
+			url := fleet.NewServer(t).PoolerFor(2)
+			ant := fleet.Join(harness.New(t), "ant", url)
+			ant.Life *= 3
+			// The clean-up keeps the supervisor, and so its connection, past the stop.
+			run := fleetRun(ant, "a", "trap '' TERM; sleep 171", "--name", "nightly", "--grace", "100ms",
+				"--on-stop", "until [ -e done ]; do sleep 0.1; done")
+			fleetGate(t, url)
+			ant.Run(stop...).Exits(1).StdoutIs("").StderrHas("not recorded", "max_client_conn", "host ant: confirmed, 1 run")
+			ant.Write("done", "")
+			run.Wait().Exits(137)
+		})
+	}
+}
+
 func TestInteropFleetUnknownClaim(t *testing.T) {
 	t.Parallel()
 	server := fleet.NewServer(t)
