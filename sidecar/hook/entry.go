@@ -24,13 +24,8 @@ const Name = "deadbolt"
 // every host takes for a denial, so the shell turns any other into it.
 func (h Host) Command(binary string) string {
 	quoted := "'" + strings.ReplaceAll(binary, "'", `'\''`) + "'"
-	complain := "echo 'DeadBolt denied: the hook failed.' >&2"
-	if h == Codex {
-		// Codex shows the model standard error, where a denial has given its own
-		// reason. The others show the answer.
-		complain = "[ $? = 2 ] || " + complain
-	}
-	command := fmt.Sprintf("%s hook %s --timeout %dh || { %s; exit 2; }", quoted, h, installedTimeout/time.Hour, complain)
+	command := fmt.Sprintf("%s hook %s --timeout %dh || { [ $? = 2 ] || echo 'DeadBolt denied: the hook failed.' >&2; exit 2; }",
+		quoted, h, installedTimeout/time.Hour)
 	if h == Gemini {
 		// The others can be told to block when the shell itself dies. This one
 		// must outlive the signal that stops a run.
