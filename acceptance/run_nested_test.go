@@ -234,3 +234,17 @@ func TestSignalsPassThroughNestedRuns(t *testing.T) {
 	guard.Await(syscall.SIGUSR1.String())
 	r.OK("kill", "--all")
 }
+
+// With nobody awake to reap it, the inner supervisor stays a zombie.
+func TestANestedRunGoesWithAnOuterOneThatIsFrozen(t *testing.T) {
+	needLinux(t)
+	r := newRig(t)
+	run := r.startTree("", hostile.Script(1, `deadbolt run --agent inner -- sh -c 'echo >begun; exec sleep 120' & nap`))
+	r.Await("begun")
+	run.guard.Signal(syscall.SIGSTOP)
+	run.signalSupervisor(syscall.SIGSTOP)
+	r.OK("kill", "--now", "job")
+	r.OK("kill", "--all").StdoutHas("revoked=0")
+	run.guard.Signal(syscall.SIGCONT)
+	run.guard.Wait()
+}

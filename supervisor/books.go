@@ -140,14 +140,14 @@ func (b *books) conclude(report *Report, end ending) {
 		b.entry.Close(report.encode())
 	}
 	if report.Proved && report.ProcessesStopped > 0 {
-		removeInside(b.entry)
+		removeInside(b.entry, registry.Unsupervised(b.entry.Store))
 	}
 }
 
-// removeInside withdraws the entries of the supervisors that died with outer's tree.
-func removeInside(outer registry.Entry) {
+// removeInside withdraws those of entries whose supervisors died with outer's tree.
+func removeInside(outer registry.Entry, entries []registry.Entry) {
 	// Any that is missed shows as lost until it is killed.
-	for _, inner := range registry.Unsupervised(outer.Store) {
+	for _, inner := range entries {
 		if inner.Inside(outer) && inner.Lost() {
 			procgroup.Find(inner.Tree).Stop(context.Background(), 0) // for its cgroup
 			inner.Remove()
@@ -197,7 +197,7 @@ func listTrees(ctx context.Context, gate *admission.Gate) ([]registry.Entry, err
 // deadbolt processes were killed with it.
 func recordOutcome(ctx context.Context, gate authority, entry registry.Entry, report Report) error {
 	killed, err := gate.End(ctx, entry.Run, admission.Ending{Reason: string(report.Reason), Outcome: report.encode(), Survivors: len(report.Survivors) > 0})
-	sweep := sync.OnceFunc(func() { removeInside(entry) })
+	sweep := sync.OnceFunc(func() { removeInside(entry, registry.Unsupervised(entry.Store)) })
 	for _, run := range killed.Owned {
 		inner, _ := registry.Decode(run.Owner)
 		if !inner.Inside(entry) || !report.Proved {

@@ -334,6 +334,8 @@ func (k *killing) settle() {
 		default:
 			u.entry.Close(u.report.encode())
 		}
-		removeInside(u.entry)
+		// A frozen guard reaps nothing, so the PIDs inside may not be free yet.
+		open, _, _ := registry.List(u.entry.Store)
+		removeInside(u.entry, open)
 	}
 }
