@@ -178,6 +178,7 @@ type killing struct {
 	end    ending
 	gate   *admission.Gate // nil until it has been opened
 	told   []registry.Entry
+	stops  []chan struct{} // for each of those, closed when its stop is over
 
 	stopping   sync.WaitGroup
 	mu         sync.Mutex // guards the rest while stopping is not done
@@ -288,16 +289,23 @@ func (k *killing) commitAheadOf(tell func()) (killed admission.Killed, err error
 }
 
 // yield leaves the processors to the dying trees, whose gates are closed
-// already, for as long as a small one takes to go.
+// already, unless they are slow to go.
 func (k *killing) yield() {
-	if len(k.told) > 0 {
-		time.Sleep(6 * time.Millisecond)
+	slow := time.After(20 * time.Millisecond)
+	for _, over := range k.stops {
+		select {
+		case <-over:
+		case <-slow:
+			return
+		}
 	}
 }
 
 func (k *killing) stop(e registry.Entry) {
-	told := make(chan struct{})
+	told, over := make(chan struct{}), make(chan struct{})
+	k.stops = append(k.stops, over)
 	k.stopping.Go(func() {
+		defer close(over)
 		report, recorded := stopTree(k.ctx, e, k.end, func() { close(told) })
 		k.note(e, report, recorded)
 	})
