@@ -110,11 +110,12 @@ func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, lim
 			r = overdue
 		}
 		// One wish serves all waiters of a rank, whose writes would queue in the kernel.
-		if r != routine && t.wishes().left(r, now) < wishLasts/2 {
+		pause := pauseAfter(waited)
+		if r != routine && t.wishes().left(r, now) < max(wishLasts/2, pause+wishLasts/8) {
 			t.wish(r, now.Add(wishLasts).UnixNano())
 			wished = true
 		}
-		nap(pauseAfter(waited))
+		nap(pause)
 	}
 }
 
@@ -122,7 +123,7 @@ func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, lim
 // a wish lasts. A long wait means a crowd, whose tries would take the
 // processors from the holder of the lock.
 func pauseAfter(waited time.Duration) time.Duration {
-	pause := min(50*time.Microsecond+waited/4, max(2*time.Millisecond, waited/8), wishLasts*3/5)
+	pause := min(50*time.Microsecond+waited/4, max(2*time.Millisecond, waited/8), wishLasts/2)
 	return pause/2 + rand.N(pause)
 }
 
