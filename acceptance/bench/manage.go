@@ -14,8 +14,10 @@ func init() {
 		b.Part(benchWatchedRun)
 		b.Part(func(b *B) { benchPs(b, 1) })
 		b.Part(func(b *B) { benchPs(b, 200) })
-		b.Part(func(b *B) { benchPause(b, "cgroup") })
-		b.Part(func(b *B) { benchPause(b, "subreaper") })
+		for _, containment := range []string{"cgroup", "subreaper"} {
+			b.Part(func(b *B) { benchKillAll(b, containment) })
+			b.Part(func(b *B) { benchPause(b, containment) })
+		}
 		b.Part(func(b *B) { benchLogs(b, "large writes", "head -c 400000000 /dev/zero") })
 		b.Part(func(b *B) { benchLogs(b, "buffered lines", "seq 20000000") })
 		b.Part(func(b *B) {
@@ -49,12 +51,26 @@ func benchPs(b *B, runs int) {
 	for range runs {
 		w.OK("run", "--detach", "--deadline", "10m", "--", "sleep", "600")
 	}
+	defer w.OK("kill", "--all")
 	for _, args := range [][]string{{"ps"}, {"ps", "--json"}} {
 		b.Compare(Row{Measure: fmt.Sprintf("%s, live runs: %d", strings.Join(args, " "), runs), Peer: "ps -ef", Target: AtMostTimes(3)}, 30,
 			func() time.Duration { return b.Time(w.Command(args...)) },
 			func() time.Duration { return b.Time(w.Program("ps", "-ef")) })
 	}
-	b.Report(Row{Measure: fmt.Sprintf("kill --all, live runs: %d (once)", runs), Unit: Seconds, Figure: b.Time(w.Command("kill", "--all")).Seconds()})
+}
+
+func benchKillAll(b *B, containment string) {
+	w := b.World()
+	killAll := func(runs int) Trial {
+		return func() time.Duration {
+			for range runs {
+				w.OK("run", "--detach", "--containment", containment, "--deadline", "10m", "--", "sleep", "600")
+			}
+			time.Sleep(time.Second) // until they are idle
+			return b.Time(w.Command("kill", "--all"))
+		}
+	}
+	b.Compare(Row{Measure: "kill --all, 200 runs, " + containment, Peer: "20 runs"}, 3, killAll(200), killAll(20))
 }
 
 func benchPause(b *B, containment string) {
