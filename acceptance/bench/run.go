@@ -14,8 +14,8 @@ func init() {
 	register("run", func(b *B) {
 		b.Part(benchLaunch)
 		for _, containment := range []string{"cgroup", "subreaper"} {
-			b.Part(func(b *B) { benchKill(b, containment, 100, 30, AtMostTimes(2)) })
-			b.Part(func(b *B) { benchKill(b, containment, 1000, 10, AtMostTimes(1.3)) })
+			b.Part(func(b *B) { benchKill(b, containment, 100, 60, AtMostTimes(2)) })
+			b.Part(func(b *B) { benchKill(b, containment, 1000, 40, AtMostTimes(1.3)) })
 		}
 		b.Part(benchObedientStop)
 		b.Part(benchIdleRun)
