@@ -68,7 +68,7 @@ var limits = []limit{
 	{"MCP tool name", 129, 100_000, `printf 0 | call $(fill $1) | proxy`, `1 to 128`},
 	{"MCP requests unanswered", 65537, 200_000, `seq -f '{"jsonrpc":"2.0","method":"ping","id":%.0f}' $1 | deadbolt mcp-proxy --tools t -- sh -c 'cat >/dev/null' | grep -m1 65536`, `65536 requests`},
 	{"arguments to review", 32769, 32 * mib, `text $1 | call pay | proxy`, `32,?768`},
-	{"requests waiting", 33, 200, `for i in $(seq $1); do printf $i | call pay; done | proxy | tail -1`, `32 requests`},
+	{"requests waiting", 33, 200, `for i in $(seq $1); do printf $i | call pay; done | proxy >answers; grep -c 'as request' answers; grep -m1 '32 requests' answers`, `^32\n.*32 requests`},
 	{"bundle config", 65537, 1024 * mib, `fill $1 ' ' | deadbolt mcp-bundle /dev/stdin`, `65536`},
 	{"bundle list", 257, 10_000, `bundle "$(yes '"",' | head -$(($1 - 1)))\"\""`, `256 entries`},
 	{"bundle argument", 16385, 60_000, `bundle "$(text $1)"`, `16384`},
