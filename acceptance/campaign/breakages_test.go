@@ -68,6 +68,9 @@ func TestBreakages(t *testing.T) {
 	for _, b := range breakages {
 		t.Run(b.name, func(t *testing.T) {
 			cmd := exec.Command("go", "test", "-tags", "campaign", "-vet=off", "-count=1", "-run", "^"+b.trial+"$", "./acceptance/campaign")
+			if b.trial == "TestGreedyTree" { // few stops need a new thread, and the trial ends at the first
+				cmd.Args = append(cmd.Args, "-full")
+			}
 			cmd.Dir = harness.Source(t)
 			// Every go command that the trial runs in turn reads this too.
 			cmd.Env = append(os.Environ(), "ACCEPTANCE_BINARY=", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+b.overlay(t))
