@@ -113,14 +113,7 @@ func (c *Client) admit(ctx context.Context, request admission.Request, query url
 // returns Admit's error, or one that matches [admission.ErrDenied]. In a run
 // with an approval wait, it waits for the operator.
 func (c *Client) Dispatch(ctx context.Context, request admission.Request, f func(context.Context) error) error {
-	decision, err := c.Admit(ctx, request)
-	if err == nil {
-		decision, err = c.Await(ctx, request, decision)
-	}
-	if err := cmp.Or(err, decision.Err(), unavailable(ctx.Err())); err != nil {
-		return err
-	}
-	return f(ctx)
+	return Dispatch(ctx, c, request, f)
 }
 
 // DispatchAction is Dispatch for an exact action. f is given the arguments
@@ -135,6 +128,32 @@ func (c *Client) DispatchAction(ctx context.Context, action *admission.Action, f
 		return err
 	}
 	return c.Dispatch(ctx, admission.Request{Action: action}, func(ctx context.Context) error { return f(ctx, action.Arguments) })
+}
+
+// Standing is as in [Gate].
+func (c *Client) Standing(ctx context.Context, run string) (admission.Standing, error) {
+	return c.Watch(ctx, run, admission.Standing{})
+}
+
+// Changes is as in [Gate]. It rides out a sidecar that is away for a while.
+func (c *Client) Changes(ctx context.Context, run string) (<-chan struct{}, error) {
+	changed := make(chan struct{}, 1)
+	go func() {
+		var seen admission.Standing
+		for ctx.Err() == nil && seen.Over == "" {
+			standing, err := c.Watch(ctx, run, seen)
+			if err != nil {
+				time.Sleep(recheckInterval) // the watcher's own call of Standing reports the failure
+				continue
+			}
+			seen = standing
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		}
+	}()
+	return changed, nil
 }
 
 // Watch returns the standing of run as soon as it differs from seen in more

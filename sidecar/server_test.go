@@ -115,7 +115,7 @@ func TestPrivateSocketConfinesItsCallers(t *testing.T) {
 		if got := verdict(client.Admit(t.Context(), admission.Request{Run: c.names, Tool: "read"})); got != c.want {
 			t.Errorf("%+v: Admit gave %s", c, got)
 		}
-		if _, err := client.Watch(t.Context(), c.names, admission.Standing{}); (err == nil) != (c.want == "allow") {
+		if _, err := client.Standing(t.Context(), c.names); (err == nil) != (c.want == "allow") {
 			t.Errorf("%+v: Watch gave %v", c, err)
 		}
 		client.Close()
@@ -147,14 +147,21 @@ func TestWatchFollowsAncestors(t *testing.T) {
 	gate := newGate(t)
 	client := &sidecar.Client{Address: serveScoped(t, gate, "low", sidecar.Scope{})}
 	defer client.Close()
-	seen, err := client.Watch(t.Context(), "", admission.Standing{})
+	seen, err := client.Standing(t.Context(), "")
 	must(t, err)
 	if seen.Over != "" || seen.Store != gate.Paths().Key() {
 		t.Fatalf("at first: %+v", seen)
 	}
+	changed, err := client.Changes(t.Context(), "")
+	must(t, err)
 	go func() { _, _ = gate.Kill(context.Background(), "top") }()
-	for giveUp := time.Now().Add(time.Minute); seen.Over == "" && time.Now().Before(giveUp); {
-		seen, err = client.Watch(t.Context(), "", seen)
+	for seen.Over == "" {
+		select {
+		case <-changed:
+		case <-time.After(time.Minute):
+			t.Fatal("no notice of the kill")
+		}
+		seen, err = client.Standing(t.Context(), "")
 		must(t, err)
 	}
 	if seen.Over != admission.CodeKilled {

@@ -1,0 +1,126 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+)
+
+// Gate is a gate as those who ask it see it. A [Local] is one whose store this
+// process has opened, and a [*Client] is one behind a socket.
+type Gate interface {
+	// Admit decides a call at once. An error always comes with a denial.
+	Admit(ctx context.Context, call admission.Request) (admission.Decision, error)
+
+	// Await waits for an operator to answer the request that denied names, and
+	// decides the call afresh. It returns denied, and no error, if there is
+	// nothing to wait for, no approval wait applies, or that wait or ctx runs
+	// out. An approval that comes later is left unused.
+	Await(ctx context.Context, call admission.Request, denied admission.Decision) (admission.Decision, error)
+
+	// Standing says whether a run may go on, its ancestors considered.
+	Standing(ctx context.Context, run string) (admission.Standing, error)
+
+	// Changes returns a channel that receives, until ctx ends, when the run's
+	// standing may have changed. A change can be missed, so also look now and then.
+	Changes(ctx context.Context, run string) (<-chan struct{}, error)
+
+	// Unanswered records allowed calls whose outcome is unknown, counted by tool.
+	Unanswered(ctx context.Context, run string, calls map[string]int64) error
+
+	Close() error
+}
+
+// Route lists the ways by which a process may reach its gate.
+type Route struct {
+	// Sidecar is a server that the user named.
+	Sidecar *Client
+	// Enclosing is the socket of the run that this process is inside.
+	Enclosing string
+	// Store is the store to open. Nil forbids opening one.
+	Store *admission.Options
+
+	// ApprovalWait is how long Await waits in a run that has no wait of its own.
+	ApprovalWait time.Duration
+}
+
+// ErrNoRun is the error of a [Route] that leads to no gate.
+var ErrNoRun error = &admission.Error{
+	Code:    admission.CodeNoLease,
+	Message: "this process is not inside a run; start it with 'deadbolt run'",
+}
+
+// Connect takes the first way that route has. With none, it asks for the run
+// that the environment names (see [ClientFromEnv]), or returns [ErrNoRun].
+// The environment comes last because an agent's settings can change it.
+func Connect(ctx context.Context, route Route) (Gate, error) {
+	var client *Client
+	switch {
+	case route.Sidecar != nil:
+		client = route.Sidecar
+	case route.Enclosing != "":
+		client = &Client{Address: route.Enclosing}
+	case route.Store != nil:
+		gate, err := admission.Open(ctx, *route.Store)
+		if err != nil {
+			return nil, err
+		}
+		return Local{gate, route.ApprovalWait}, nil
+	default:
+		client = ClientFromEnv()
+		if client.Run == "" {
+			return nil, ErrNoRun
+		}
+	}
+	client.ApprovalWait = cmp.Or(client.ApprovalWait, route.ApprovalWait)
+	return client, nil
+}
+
+// Local is the [Gate] of a store that this process has opened.
+type Local struct {
+	*admission.Gate
+	// ApprovalWait is how long Await waits.
+	ApprovalWait time.Duration
+}
+
+// Await is as in [Gate].
+func (l Local) Await(ctx context.Context, call admission.Request, denied admission.Decision) (admission.Decision, error) {
+	if !denied.Waiting() || l.ApprovalWait <= 0 {
+		return denied, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, l.ApprovalWait)
+	defer cancel()
+	decision, err := l.Gate.Await(ctx, call, nil)
+	if err != nil && ctx.Err() != nil {
+		return denied, nil
+	}
+	return decision, err
+}
+
+// Changes is as in [Gate].
+func (l Local) Changes(ctx context.Context, run string) (<-chan struct{}, error) {
+	return l.Watch(ctx, run)
+}
+
+// Store returns the open store behind a [Local], and nil for any other gate.
+func Store(gate Gate) *admission.Gate {
+	local, _ := gate.(Local)
+	return local.Gate
+}
+
+// Dispatch calls f if the gate allows call, and returns f's error. Otherwise it
+// returns the gate's error, or one that matches [admission.ErrDenied]. Where an
+// approval wait applies, it waits for the operator.
+func Dispatch(ctx context.Context, gate Gate, call admission.Request, f func(context.Context) error) error {
+	decision, err := gate.Admit(ctx, call)
+	if err == nil {
+		decision, err = gate.Await(ctx, call, decision)
+	}
+	err = cmp.Or(err, decision.Err(), unavailable(ctx.Err()))
+	if err != nil {
+		return err
+	}
+	return f(ctx)
+}
