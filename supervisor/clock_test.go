@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
 // clockFile names a file whose words move the clocks of every process of a test
@@ -22,8 +24,8 @@ func injectClocks() bool {
 	if path == "" {
 		return false
 	}
-	host := now
-	now = func() moment {
+	host := protocol.Now
+	protocol.Now = func() protocol.Moment {
 		m := host()
 		switch event, _ := os.ReadFile(path); string(event) {
 		case "slept":
@@ -33,8 +35,8 @@ func injectClocks() bool {
 		}
 		return m
 	}
-	gateClock = func() admission.Instant {
-		m := now()
+	authority.GateClock = func() admission.Instant {
+		m := protocol.Now()
 		return admission.Instant{Wall: m.Wall, Boot: "test", Uptime: m.SinceBoot, Awake: host().SinceBoot}
 	}
 	return true

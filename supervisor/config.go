@@ -126,8 +126,6 @@ type Health struct {
 	StartPeriod time.Duration
 }
 
-func (h Health) enabled() bool { return h.Command != "" || h.URL != "" }
-
 // Restart says when a command that ended by itself is started again.
 type Restart struct {
 	// OnFailure restarts after a status other than 0, and Always after any.
@@ -135,8 +133,6 @@ type Restart struct {
 	// Limit, if not zero, is the most restarts after the first try.
 	Limit int
 }
-
-func (r Restart) enabled() bool { return r.OnFailure || r.Always }
 
 // complete fills in the defaults, and refuses what can be refused unseen.
 func (c *Config) complete() error {

@@ -7,8 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
 // withheld are the variables that a command never inherits: the operator's
@@ -33,61 +34,20 @@ func (c Config) environ(account *user.User) []string {
 	default:
 		env = slices.Clone(c.Env)
 	}
-	env = without(env, append(c.secrets(), withheld[:]...))
+	env = without(env, append(protocol.Secrets(c.Store), withheld[:]...))
 	if account != nil {
-		env = setEnv(env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
+		env = protocol.SetEnv(env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
 	}
-	if c.Dir != "" && slices.ContainsFunc(env, func(v string) bool { return nameOf(v) == "PWD" }) {
+	if c.Dir != "" && slices.ContainsFunc(env, func(v string) bool { return protocol.NameOf(v) == "PWD" }) {
 		if dir, err := filepath.Abs(c.Dir); err == nil { // else the command cannot start there either
-			env = setEnv(env, "PWD="+dir)
+			env = protocol.SetEnv(env, "PWD="+dir)
 		}
 	}
-	return setEnv(env, c.SetEnv...)
-}
-
-// secrets names the variables that may hold a shared store's credentials.
-func (c Config) secrets() []string {
-	if !c.Store.Shared() {
-		return nil
-	}
-	return append(c.Store.Secrets(), "DEADBOLT_DB")
-}
-
-// hideSecrets keeps the command, though it is the same user, from reading this
-// process's environment and memory, if they hold an operator's secrets.
-func (c Config) hideSecrets() {
-	if c.Store.Shared() || os.Getenv("DEADBOLT_TOKEN") != "" {
-		refuseInspection()
-	}
+	return protocol.SetEnv(env, c.SetEnv...)
 }
 
 func without(env, names []string) []string {
-	return slices.DeleteFunc(env, func(v string) bool { return slices.Contains(names, nameOf(v)) })
-}
-
-// setEnv returns env with each NAME=value in place of any earlier value.
-func setEnv(env []string, pairs ...string) []string {
-	last := make(map[string]int, len(pairs))
-	for i, pair := range pairs {
-		last[nameOf(pair)] = i
-	}
-	result := make([]string, 0, len(env)+len(pairs))
-	for _, pair := range env {
-		if _, replaced := last[nameOf(pair)]; !replaced {
-			result = append(result, pair)
-		}
-	}
-	for i, pair := range pairs {
-		if last[nameOf(pair)] == i {
-			result = append(result, pair)
-		}
-	}
-	return result
-}
-
-func nameOf(pair string) string {
-	name, _, _ := strings.Cut(pair, "=")
-	return name
+	return slices.DeleteFunc(env, func(v string) bool { return slices.Contains(names, protocol.NameOf(v)) })
 }
 
 // Account returns the user to run as, or nil for this one.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/guard"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
 // Until its caller catches signals, a SIGTERM would end the guard outright.
@@ -17,17 +19,17 @@ func TestNothingStartsBeforeSignalsAreCaught(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.catching = make(chan struct{})
-	reports := make(chan news, 16)
-	go guardRun(p, nil, reports)
+	catching := make(chan struct{})
+	reports := make(chan protocol.Update, 16)
+	go guard.Run(p, catching, nil, reports)
 	select {
-	case p.catching <- struct{}{}:
+	case catching <- struct{}{}:
 	case n := <-reports:
 		t.Errorf("the guard did not wait: %+v", n)
 	}
 	for n := range reports {
 		if n.Refused != nil {
-			t.Error(n.Refused.err())
+			t.Error(n.Refused.AsError())
 		}
 	}
 	if _, err := os.Stat(store.DB); err != nil {

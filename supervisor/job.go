@@ -1,8 +1,8 @@
 // Package supervisor ties one run of the gate to one process tree, and sees to
 // it that when either ends, so does the other.
 //
-// Begin with [Run], or with [Start] to keep hold of the job. [Kill], [Settle],
-// [Wait], [Logs] and [List] act on runs that any process started.
+// Begin with [Run], or with [Start] to keep hold of the job. [Kill] and package
+// control act on runs that any process started.
 //
 // A run has two helper processes, each of which stops the tree if the other is
 // lost:
@@ -18,7 +18,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"os"
 	"strings"
 	"sync"
@@ -28,20 +27,27 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/guard"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
 )
 
 // A Job is a run that this process started.
 type Job struct {
-	plan     *plan
-	orders   chan order
+	cfg      Config
+	plan     *protocol.Plan
+	catching chan struct{} // closed once this process has its signal handlers
+	orders   chan protocol.Order
 	started  chan struct{}
 	stopping chan struct{}
 	done     chan struct{}
 
-	first   started // set before started is closed
-	report  Report  // set before done is closed
-	refusal error   // likewise
+	first   protocol.Started // set before started is closed
+	report  Report           // set before done is closed
+	refusal error            // likewise
 }
 
 // Run starts a run and waits for its end. The error is that of [Start] or [Job.Wait].
@@ -62,20 +68,19 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 	p, err := makePlan(cfg, tty)
 	if err != nil {
 		tty.Close()
-		p.abandon(err)
+		cleanup.Abandon(p, err)
 		return nil, err
 	}
 	j := &Job{
-		plan:    p,
-		orders:  make(chan order, 16),
+		cfg: cfg, plan: p, catching: make(chan struct{}),
+		orders:  make(chan protocol.Order, 16),
 		started: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
 	}
-	p.catching = make(chan struct{})
-	reports := make(chan news, 16)
-	if p.Dedicated && !p.Detach && procgroup.CanGuard() {
-		go guardRun(p, j.orders, reports)
+	reports := make(chan protocol.Update, 16)
+	if cfg.Dedicated && !p.Detach && procgroup.CanGuard() {
+		go guard.Run(p, j.catching, j.orders, reports)
 	} else {
-		go guardElsewhere(p, j.orders, reports)
+		go guard.Elsewhere(p, j.orders, reports)
 	}
 	go j.follow(ctx, tty, reports)
 
@@ -101,21 +106,18 @@ func (j *Job) Containment() procgroup.Containment { return j.first.Entry.Tree.Co
 // Client returns a client that is admitted as this run, through its socket.
 func (j *Job) Client() *sidecar.Client {
 	if j.plan.Sidecar != nil {
-		return j.plan.Sidecar.client()
+		return j.plan.Sidecar.Client()
 	}
 	return &sidecar.Client{Address: j.first.Socket, Run: j.plan.ID, AdmissionToken: j.first.Secret}
 }
 
 // Stop begins a stop for the given reason, unless one has begun.
 func (j *Job) Stop(reason Reason) {
-	j.send(order{Stop: &ending{Reason: reason, Signal: syscall.SIGTERM}})
+	j.send(protocol.Order{Stop: &protocol.Ending{Reason: reason, Signal: syscall.SIGTERM}})
 }
 
 // Stopping is closed once the gate is closed and the tree is being stopped.
 func (j *Job) Stopping() <-chan struct{} { return j.stopping }
-
-// ErrUnconfirmed means that processes of a run may be left.
-var ErrUnconfirmed = errors.New("some processes may be left")
 
 // Wait returns the report once the run has ended. The error is [ErrUnconfirmed]
 // unless [Report.Stopped]. A command that fails is not an error.
@@ -127,7 +129,7 @@ func (j *Job) Wait() (Report, error) {
 	return j.report, nil
 }
 
-func (j *Job) send(o order) {
+func (j *Job) send(o protocol.Order) {
 	select {
 	case j.orders <- o:
 	case <-j.done:
@@ -135,13 +137,13 @@ func (j *Job) send(o order) {
 }
 
 // follow turns the guard's news into the Job's state.
-func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan news) {
+func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan protocol.Update) {
 	defer close(j.done)
 	defer tty.Close()
 	markStopping := sync.OnceFunc(func() { close(j.stopping) })
 	defer markStopping()
 	relay := newRelay(j, tty)
-	close(j.plan.catching)
+	close(j.catching)
 
 	cancelled := ctx.Done()
 	for {
@@ -169,7 +171,7 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan
 			case n.Stopping != nil:
 				markStopping()
 			case n.Refused != nil:
-				j.refusal = n.Refused.err()
+				j.refusal = n.Refused.AsError()
 			case n.Done != nil:
 				j.report = *n.Done
 			}
@@ -177,9 +179,9 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan
 	}
 }
 
-func (j *Job) begin(s started) {
+func (j *Job) begin(s protocol.Started) {
 	j.first = s
-	if j.plan.Dedicated && !j.plan.Detach {
+	if j.cfg.Dedicated && !j.plan.Detach {
 		var passedOn []int
 		if j.plan.Stdin == os.Stdin {
 			passedOn = append(passedOn, 0)
@@ -193,47 +195,54 @@ func (j *Job) begin(s started) {
 }
 
 // makePlan returns a plan even with an error, for the report.
-func makePlan(cfg Config, tty *terminal.Terminal) (*plan, error) {
-	p := &plan{Config: cfg}
-	if err := p.complete(); err != nil {
-		return p, err
+func makePlan(cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
+	err := cfg.complete()
+	p := &protocol.Plan{
+		ID: cmp.Or(cfg.ID, NewID()), Name: cfg.Name, Labels: cfg.Labels, Policy: cfg.Policy, Tool: cfg.Tool,
+		ApprovalWait: cfg.ApprovalWait, OnRequest: cfg.OnRequest,
+		Store: cfg.Store, Attach: cfg.Attach, Sidecar: (*protocol.Sidecar)(cfg.Sidecar),
+		NoRunEnv: cfg.NoRunEnv, Stdin: cfg.Stdin, Stdout: cfg.Stdout, Stderr: cfg.Stderr, Detach: cfg.Detach,
+		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
+		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
+		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Scratch: cfg.Scratch, Finally: cfg.Finally, Report: cfg.Report,
 	}
-	p.ID = cmp.Or(p.ID, NewID())
-	p.Until = deadlineAt(p.Deadline)
-	if p.Report != nil {
-		p.ReportFD, p.ReportPath = int(p.Report.Fd()), pathOfReport(p.Report)
-	}
-	if err := p.findStore(); err != nil {
-		return p, err
-	}
-	if p.Dedicated {
-		p.hideSecrets()
-	}
-	if p.OnStop != "" || p.OnRequest != "" {
-		p.OperatorEnv = without(os.Environ(), p.secrets())
-	}
-
-	account, err := p.Account()
 	if err != nil {
 		return p, err
 	}
-	p.Exec = procgroup.Command{Args: p.Command, Dir: p.Dir, Env: p.environ(account), Containment: p.Containment}
-	p.Command, p.Env, p.SetEnv = nil, nil, nil // not sent twice
+	if p.Report != nil {
+		p.ReportFD, p.ReportPath = int(p.Report.Fd()), cleanup.PathOfReport(p.Report)
+	}
+	if err := findStore(p); err != nil {
+		return p, err
+	}
+	cfg.Store = p.Store
+	if cfg.Dedicated {
+		protocol.HideSecrets(p.Store)
+	}
+	if p.OnStop != "" || p.OnRequest != "" {
+		p.OperatorEnv = without(os.Environ(), protocol.Secrets(p.Store))
+	}
+
+	account, err := cfg.Account()
+	if err != nil {
+		return p, err
+	}
+	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
 	if p.Exec.User, err = credentialOf(account); err != nil {
 		return p, err
 	}
-	if tty != nil && !p.ownSession() {
+	if tty != nil && !p.OwnSession() {
 		p.Exec.JoinGroup = syscall.Getpgrp()
 	}
 	return p, p.Exec.Check()
 }
 
 // findStore decides where the run is recorded, and whether it is nested.
-func (p *plan) findStore() error {
+func findStore(p *protocol.Plan) error {
 	if p.Sidecar != nil {
 		return nil
 	}
-	enclosure, err := EnclosingOn(p.Store)
+	enclosure, err := control.EnclosingOn(p.Store)
 	if err == nil && enclosure == nil && p.Store == (admission.Paths{}) {
 		p.Store, err = admission.PathsFromEnv()
 	}
@@ -248,12 +257,8 @@ func (p *plan) findStore() error {
 	}
 	if p.Detach {
 		var logs string
-		logs, err = logFolder(p.Store, p.StoreKey)
-		p.LogDir = logDir(logs, p.ID)
+		logs, err = logfile.Folder(p.Store, p.StoreKey)
+		p.LogDir = logfile.Dir(logs, p.ID)
 	}
 	return err
 }
-
-// ownSession reports whether the command is kept from our terminal. Another
-// user's command could type into our shell through it.
-func (p *plan) ownSession() bool { return p.Detach || p.Exec.User != nil }

@@ -6,10 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
 )
 
@@ -28,22 +27,12 @@ type relay struct {
 
 func newRelay(job *Job, tty *terminal.Terminal) *relay {
 	r := &relay{job: job, tty: tty}
-	if job.plan.Dedicated && !job.plan.Detach {
+	if job.cfg.Dedicated && !job.plan.Detach {
 		r.signals = make(chan os.Signal, 32)
-		catch(r.signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT,
+		protocol.Catch(r.signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT,
 			syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGCONT)
 	}
 	return r
-}
-
-// catch leaves alone a signal that we were started ignoring, as under nohup.
-// Catching it would give it back to the command.
-func catch(to chan<- os.Signal, signals ...os.Signal) {
-	for _, sig := range signals {
-		if !signal.Ignored(sig) {
-			signal.Notify(to, sig)
-		}
-	}
 }
 
 func (r *relay) started(tree procgroup.Handle) {
@@ -54,28 +43,28 @@ func (r *relay) started(tree procgroup.Handle) {
 	if r.shared = r.job.plan.Exec.JoinGroup != 0 && tree.Containment != procgroup.Group; r.shared {
 		r.group = syscall.Getpgrp()
 	}
-	if r.signals != nil && (!r.shared || r.job.plan.OpensGate) {
-		catch(r.signals, syscall.SIGTSTP)
+	if r.signals != nil && (!r.shared || r.job.cfg.OpensGate) {
+		protocol.Catch(r.signals, syscall.SIGTSTP)
 	}
 }
 
 func (r *relay) signal(sig syscall.Signal) {
 	switch sig {
 	case syscall.SIGTERM, syscall.SIGHUP:
-		r.send(order{Stop: &ending{Reason: Signalled, Signal: sig}})
+		r.send(protocol.Order{Stop: &protocol.Ending{Reason: Signalled, Signal: sig}})
 	case syscall.SIGINT, syscall.SIGQUIT:
 		switch {
 		case r.group == 0: // the command may not have been there to get it
-			r.send(order{Stop: &ending{Reason: Signalled, Signal: sig}})
+			r.send(protocol.Order{Stop: &protocol.Ending{Reason: Signalled, Signal: sig}})
 		case !r.shared:
-			r.send(order{GroupSignal: sig})
+			r.send(protocol.Order{GroupSignal: sig})
 		case !r.tty.Foreground(): // so it was not typed
-			r.send(order{Signal: sig})
+			r.send(protocol.Order{Signal: sig})
 		}
-		r.send(order{Interrupted: true})
+		r.send(protocol.Order{Interrupted: true})
 	case syscall.SIGWINCH:
 		if !r.shared {
-			r.send(order{GroupSignal: sig})
+			r.send(protocol.Order{GroupSignal: sig})
 		}
 	case syscall.SIGTSTP:
 		if r.shared {
@@ -83,19 +72,19 @@ func (r *relay) signal(sig syscall.Signal) {
 			return
 		}
 		r.suspending = true // stopping now would strand the order
-		r.send(order{GroupSignal: sig})
+		r.send(protocol.Order{GroupSignal: sig})
 	case syscall.SIGCONT:
 		if !r.shared {
-			r.send(order{GroupSignal: sig})
+			r.send(protocol.Order{GroupSignal: sig})
 		}
-		r.send(order{Continued: true})
+		r.send(protocol.Order{Continued: true})
 	default:
-		r.send(order{Signal: sig})
+		r.send(protocol.Order{Signal: sig})
 	}
 }
 
 // send drops a signal rather than block the goroutine that drains the news.
-func (r *relay) send(o order) {
+func (r *relay) send(o protocol.Order) {
 	select {
 	case r.job.orders <- o:
 	default:
@@ -143,9 +132,9 @@ func (r *relay) handOver(ours int) bool {
 		}
 	}
 	if err != nil {
-		r.send(order{GroupSignal: syscall.SIGCONT})
+		r.send(protocol.Order{GroupSignal: syscall.SIGCONT})
 	}
-	r.send(order{Continued: true}) // the run may have been paused meanwhile
+	r.send(protocol.Order{Continued: true}) // the run may have been paused meanwhile
 	return true
 }
 
@@ -165,28 +154,23 @@ func (r *relay) finish(report Report) {
 // suspendSelf stops this process, so that its shell sees a stopped job. In the
 // session leader's group there is no such shell to continue it.
 func suspendSelf() {
-	if os.Getpid() == 1 || inLeadersGroup(syscall.Getpgrp()) {
+	if os.Getpid() == 1 || protocol.InLeadersGroup(syscall.Getpgrp()) {
 		raise(syscall.SIGCONT)
 		return
 	}
 	admission.Quiesce(func() {
 		continued := make(chan os.Signal, 1)
 		signal.Notify(continued, syscall.SIGCONT)
-		catch(continued, syscall.SIGTSTP) // one right after fg discards the SIGCONT
+		protocol.Catch(continued, syscall.SIGTSTP) // one right after fg discards the SIGCONT
 		defer signal.Stop(continued)
 		raise(syscall.SIGSTOP)
 		<-continued // the stop may reach this thread last
 	})
 }
 
-func inLeadersGroup(group int) bool {
-	session, err := unix.Getsid(0)
-	return err == nil && session == group
-}
-
 // DieAsTheCommandDid ends a dedicated process with SIGINT if that is what ended
 // the command. A shell leaves a loop only when its child dies of the signal.
-func (r Report) DieAsTheCommandDid() {
+func DieAsTheCommandDid(r Report) {
 	if r.Signal == "SIGINT" && r.ExitCode == 128+int(syscall.SIGINT) {
 		signal.Reset(syscall.SIGINT)
 		raise(syscall.SIGINT)
@@ -206,7 +190,7 @@ func raise(sig syscall.Signal) {
 // block every other writer.
 func SuspendSafely() {
 	signals := make(chan os.Signal, 4)
-	catch(signals, syscall.SIGTSTP)
+	protocol.Catch(signals, syscall.SIGTSTP)
 	go func() {
 		for range signals {
 			suspendSelf()

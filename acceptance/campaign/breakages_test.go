@@ -37,7 +37,7 @@ var breakages = []breakage{
 		"TestCrashes", "was allowed [2-9] times"},
 	{"writing on to a store that is gone", "admission/internal/sqlite/sqlite.go", "(f.retired || f.check() != nil)", "f.retired",
 		"TestStoreFaults", "allowed by a broken store"},
-	{"a kill that hides its failure", "supervisor/kill.go", `"the kill is not recorded: " + `, "",
+	{"a kill that hides its failure", "supervisor/control/kill.go", `"the kill is not recorded: " + `, "",
 		"TestStoreFaults", `want "not recorded"`},
 	{"a failure with no cause", "cmd/deadbolt/tui.go", `"deadbolt: %v\n", err)`, `"deadbolt: failed\n")`,
 		"TestExhaustion", "does not name its cause"},

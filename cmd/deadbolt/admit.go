@@ -10,7 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() { register(groupRun, newAdmit) }
@@ -39,7 +39,7 @@ name a sidecar and a run to ask for.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client := sidecar.ClientFromEnv()
-			if socket, inside := supervisor.EnclosingSocket(); inside && (client.Address != socket || client.AdmissionToken == "") {
+			if socket, inside := control.EnclosingSocket(); inside && (client.Address != socket || client.AdmissionToken == "") {
 				client = &sidecar.Client{Address: socket}
 			} else if !inside && os.Getenv("DEADBOLT_AGENT") == "" {
 				return &admission.Error{Code: admission.CodeNoLease, Message: "this process is not inside a run; start it with 'deadbolt run'"}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -74,10 +74,10 @@ func diagnose(cmd *cobra.Command) diagnosis {
 		}
 	}
 	var err error
-	if d.Runtime.Path, err = supervisor.RuntimeFolder(); err != nil {
+	if d.Runtime.Path, err = control.RuntimeFolder(); err != nil {
 		d.Runtime.Problem = err.Error()
 	}
-	if enclosure, _ := supervisor.Enclosing(); enclosure != nil {
+	if enclosure, _ := control.Enclosing(); enclosure != nil {
 		d.InsideRun = enclosure.Run
 	}
 	store, enclosure, err := locate()
@@ -108,10 +108,10 @@ func (d *diagnosis) describeStore(cmd *cobra.Command, store admission.Paths) (st
 		return "", err
 	}
 	info, err := gate.Info(cmd.Context())
-	runs, listErr := supervisor.List(cmd.Context(), gate, admission.Filter{Live: true})
+	runs, listErr := control.List(cmd.Context(), gate, admission.Filter{Live: true})
 	lost := 0
 	for _, run := range runs {
-		if run.State == supervisor.StateLost {
+		if run.State == control.StateLost {
 			lost++
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // namedStore returns the store that DEADBOLT_DB names, or else the zero value.
@@ -34,9 +35,9 @@ func findStore() (admission.Paths, error) {
 const codeForbidden admission.Code = "forbidden"
 
 // locate also returns the enclosing run, if that is where the store comes from.
-func locate() (admission.Paths, *supervisor.Enclosure, error) {
+func locate() (admission.Paths, *control.Enclosure, error) {
 	if os.Getenv("DEADBOLT_DB") == "" {
-		if enclosure, _ := supervisor.Enclosing(); enclosure != nil { // stopping must work even if its supervisor does not
+		if enclosure, _ := control.Enclosing(); enclosure != nil { // stopping must work even if its supervisor does not
 			return enclosure.Store, enclosure, nil
 		}
 	}
@@ -46,7 +47,7 @@ func locate() (admission.Paths, *supervisor.Enclosure, error) {
 
 // mustDelegate reports whether this process is inside a run whose store it
 // cannot open, so that the run's supervisor has to act for it.
-func mustDelegate(enclosure *supervisor.Enclosure) bool {
+func mustDelegate(enclosure *control.Enclosure) bool {
 	return enclosure != nil && (enclosure.Shared || errors.Is(unix.Access(enclosure.Store.DB, unix.W_OK), unix.EACCES))
 }
 
@@ -73,7 +74,7 @@ func openGateToWiden(cmd *cobra.Command) (*admission.Gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	enclosure, err := supervisor.EnclosingOn(store)
+	enclosure, err := control.EnclosingOn(store)
 	if err == nil && enclosure == nil {
 		return openGate(cmd)
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() { register(groupRun, newHook) }
@@ -123,7 +123,7 @@ func awaitHangUp(fd int32) bool {
 // the hook's environment. The variables serve an agent that no run can enclose,
 // such as an editor that is given a run of 'deadbolt serve'.
 func hookGate() hook.Gate {
-	if socket, ok := supervisor.EnclosingSocket(); ok {
+	if socket, ok := control.EnclosingSocket(); ok {
 		return &sidecar.Client{Address: socket}
 	}
 	if client := sidecar.ClientFromEnv(); client.Run != "" {

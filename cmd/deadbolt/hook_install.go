@@ -15,6 +15,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook/install"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // installHooks puts the hook into a coding agent's launch, and returns the line
@@ -72,7 +73,7 @@ func installHooks(cmd *cobra.Command, cfg *supervisor.Config, choice string) (no
 
 // mayHavePolicy reports whether the run limits calls, or may inherit limits.
 func mayHavePolicy(cmd *cobra.Command, cfg *supervisor.Config) bool {
-	if _, nested := supervisor.EnclosingSocket(); nested || !cfg.Policy.IsZero() {
+	if _, nested := control.EnclosingSocket(); nested || !cfg.Policy.IsZero() {
 		return true
 	}
 	if cfg.ID == "" {

@@ -12,6 +12,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy"
 )
 
@@ -79,7 +80,7 @@ func refuseStrayCredential(store admission.Paths) error {
 	if _, set := os.LookupEnv("DEADBOLT_ADMISSION_TOKEN"); !set {
 		return nil
 	}
-	if enclosure, err := supervisor.EnclosingOn(store); enclosure != nil || err != nil {
+	if enclosure, err := control.EnclosingOn(store); enclosure != nil || err != nil {
 		return err
 	}
 	return &admission.Error{

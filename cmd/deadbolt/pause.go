@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() {
@@ -120,12 +120,12 @@ that was launched as that tool, with run --tool, is stopped.`,
 
 // settle prints that a change is made, once the run's processes have followed it.
 func settle(cmd *cobra.Command, gate *admission.Gate, id, change string) error {
-	stopped, err := supervisor.Settle(cmd.Context(), gate, id)
+	stopped, err := control.Settle(cmd.Context(), gate, id)
 	printStops(cmd.ErrOrStderr(), stopped)
 	if err != nil {
 		return err
 	}
-	elsewhere, err := supervisor.Unsettled(cmd.Context(), gate, id)
+	elsewhere, err := control.Unsettled(cmd.Context(), gate, id)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() { register(groupEvidence, newPrune) }
@@ -36,7 +36,7 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 		if err != nil {
 			return err
 		}
-		if err := supervisor.PruneLogs(cmd.Context(), gate, before); err != nil {
+		if err := control.PruneLogs(cmd.Context(), gate, before); err != nil {
 			return err
 		}
 		if *asJSON {

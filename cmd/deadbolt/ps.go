@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() { register(groupRun, newPS) }
@@ -43,7 +43,7 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 					return err
 				}
 			}
-			list := func() ([]supervisor.Status, error) { return supervisor.List(cmd.Context(), gate, filter) }
+			list := func() ([]control.Status, error) { return control.List(cmd.Context(), gate, filter) }
 			if watch {
 				return watchRuns(cmd, list)
 			}
@@ -72,13 +72,13 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 }
 
 // renderRuns returns a table of runs, with up to perRun lines of processes under each.
-func renderRuns(runs []supervisor.Status, perRun int) []string {
+func renderRuns(runs []control.Status, perRun int) []string {
 	var table strings.Builder
 	out := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	// The last two columns appear only when they say something.
 	header := "RUN\tNAME\tSTATE\tAGE\tLEFT\tCALLS\tSPEND\tPROCS\tCPU\tMEM"
-	hosts := slices.ContainsFunc(runs, func(run supervisor.Status) bool { return run.Host != "" && run.Host != supervisor.HostName() })
-	labels := slices.ContainsFunc(runs, func(run supervisor.Status) bool { return len(run.Labels) > 0 })
+	hosts := slices.ContainsFunc(runs, func(run control.Status) bool { return run.Host != "" && run.Host != control.HostName() })
+	labels := slices.ContainsFunc(runs, func(run control.Status) bool { return len(run.Labels) > 0 })
 	if hosts {
 		header += "\tHOST"
 	}
@@ -116,7 +116,7 @@ func renderRuns(runs []supervisor.Status, perRun int) []string {
 	return lines
 }
 
-func renderRun(out io.Writer, run supervisor.Status) {
+func renderRun(out io.Writer, run control.Status) {
 	state, left := string(run.State), "-"
 	if run.State == admission.StateKilled {
 		state = run.Reason

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 const unlimited = math.MaxInt32
@@ -44,7 +44,7 @@ func clip(line string, width int) string {
 }
 
 // fitRuns gives the runs priority over their processes, which share the rest.
-func fitRuns(runs []supervisor.Status, height int) []string {
+func fitRuns(runs []control.Status, height int) []string {
 	linesWith := func(perRun int) int {
 		n := 1 + len(runs)
 		for _, run := range runs {
@@ -62,7 +62,7 @@ func fitRuns(runs []supervisor.Status, height int) []string {
 
 // watchRuns redraws the list each second, and when the window changes. Where
 // output is not a terminal, it prints one list after another.
-func watchRuns(cmd *cobra.Command, list func() ([]supervisor.Status, error)) error {
+func watchRuns(cmd *cobra.Command, list func() ([]control.Status, error)) error {
 	out, onScreen := cmd.OutOrStdout(), term.IsTerminal(int(os.Stdout.Fd()))
 	signals := make(chan os.Signal, 4)
 	if onScreen {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -119,7 +119,7 @@ func printLeftOut(out io.Writer, n int) {
 
 func digestRow(run digest.Run) string {
 	state := cmp.Or(run.Reason, string(run.State))
-	if run.State == supervisor.StateLost {
+	if run.State == control.StateLost {
 		state = string(run.State)
 	} else if run.Report != nil {
 		state += fmt.Sprintf(" (%d)", run.Report.ExitCode)

@@ -132,7 +132,7 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 		fmt.Fprintln(notices, "deadbolt:", report.Summary())
 	}
 	printTroubles(cmd.ErrOrStderr(), report)
-	report.DieAsTheCommandDid()
+	supervisor.DieAsTheCommandDid(report)
 	return exitStatusOf(report)
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // labelsValue is a flag that collects KEY=VALUE pairs, repeated or in a list.
@@ -92,7 +92,7 @@ func selectedRuns(cmd *cobra.Command, gate *admission.Gate, args []string, filte
 	}
 	// Pausing a run that holds this process freezes it, so those come last, and
 	// of them the outermost first.
-	if enclosure, _ := supervisor.EnclosingOn(gate.Paths()); enclosure != nil {
+	if enclosure, _ := control.EnclosingOn(gate.Paths()); enclosure != nil {
 		line, _ := gate.Lineage(cmd.Context(), enclosure.Run) // without it, only the order suffers
 		slices.Reverse(line)
 		slices.SortStableFunc(ids, func(a, b string) int { return slices.Index(line, a) - slices.Index(line, b) })

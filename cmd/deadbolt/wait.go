@@ -10,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func init() { register(groupRun, newWait, newLogs) }
@@ -24,7 +25,7 @@ works after the end too. If the run is lost, the status is 125.`,
 		Example: `  id=$(deadbolt run --detach -- make test); deadbolt wait "$id"`,
 	}
 	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
-		report, err := supervisor.Wait(cmd.Context(), gate, id)
+		report, err := control.Wait(cmd.Context(), gate, id)
 		if _, coded := errors.AsType[codedError](err); coded {
 			return err
 		} else if err != nil {
@@ -46,13 +47,13 @@ works after the end too. If the run is lost, the status is 125.`,
 }
 
 func newLogs() *cobra.Command {
-	var options supervisor.LogOptions
+	var options control.LogOptions
 	cmd := &cobra.Command{
 		Use:   "logs RUN",
 		Short: "Print the output of a detached run",
 		Long: fmt.Sprintf(`Print what a detached run wrote to its standard output and error. At most the
 latest %d MiB are kept. On a terminal, control characters other than colours are
-shown as escapes; elsewhere the bytes are unchanged.`, supervisor.LogLimit>>20),
+shown as escapes; elsewhere the bytes are unchanged.`, control.LogLimit>>20),
 		Example: "  deadbolt logs web --follow",
 	}
 	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
@@ -63,7 +64,7 @@ shown as escapes; elsewhere the bytes are unchanged.`, supervisor.LogLimit>>20),
 			defer text.Close()
 			out = text
 		}
-		return supervisor.Logs(cmd.Context(), gate, id, out, options)
+		return control.Logs(cmd.Context(), gate, id, out, options)
 	})
 	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the run has ended")
 	return cmd

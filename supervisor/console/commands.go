@@ -9,6 +9,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 const maxOrder = 16 << 10
@@ -72,11 +73,11 @@ func (c *Console) resume(ctx context.Context, o order) result {
 func (c *Console) settle(ctx context.Context, change, id string, err error) result {
 	var stops []supervisor.Report
 	if err == nil {
-		stops, err = supervisor.Settle(ctx, c.config.Gate, id)
+		stops, err = control.Settle(ctx, c.config.Gate, id)
 	}
 	var elsewhere []string
 	if err == nil {
-		elsewhere, err = supervisor.Unsettled(ctx, c.config.Gate, id)
+		elsewhere, err = control.Unsettled(ctx, c.config.Gate, id)
 	}
 	r := resultOf(change+" "+id+".", stops, err)
 	r.Stops = append(r.Stops, elsewhere...)

@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // A listing is one look at the runs and their processes. It is never changed.
 type listing struct {
 	at       time.Time
 	runs     []admission.Run // as they were just before
-	statuses []supervisor.Status
+	statuses []control.Status
 }
 
 // look lists the runs. Processes take most of the time and most news is only a
@@ -27,7 +27,7 @@ func (c *Console) look(ctx context.Context, filter admission.Filter, mayReuse bo
 	if last := c.latest.Load(); mayReuse && last.freshFor() > 0 && slices.EqualFunc(last.runs, runs, sameState) {
 		return last.withBudgets(runs), nil
 	}
-	statuses, err := supervisor.List(ctx, c.config.Gate, filter)
+	statuses, err := control.List(ctx, c.config.Gate, filter)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 const (
@@ -36,7 +36,7 @@ type state struct {
 }
 
 type run struct {
-	supervisor.Status
+	control.Status
 	Stop string `json:"stop,omitzero"` // how its tree was stopped
 }
 
@@ -87,7 +87,7 @@ func (c *Console) awaitNews(ctx context.Context, seen int64) {
 	}
 }
 
-func (c *Console) divide(statuses []supervisor.Status) (live, ended []run) {
+func (c *Console) divide(statuses []control.Status) (live, ended []run) {
 	for _, status := range statuses {
 		r := run{Status: status}
 		r.Host, r.Reason = admission.Printable(r.Host), admission.Printable(r.Reason)

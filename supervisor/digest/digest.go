@@ -12,7 +12,9 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // A Digest covers the runs that were live at some time since a given one. Their
@@ -100,7 +102,7 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 			if run, err = gate.Run(ctx, run.ID); err != nil {
 				return nil, err
 			} else if run.Outcome == nil {
-				run.State = supervisor.StateLost
+				run.State = control.StateLost
 			}
 		}
 		d.add(run, tallies[run.ID])
@@ -138,7 +140,7 @@ func (d *Digest) add(run admission.Run, tallies []admission.Tally) {
 		Seconds: max(0, cmp.Or(run.EndedAt, d.Until).Sub(run.CreatedAt).Truncate(time.Millisecond).Seconds()),
 	}
 	if run.Outcome != nil {
-		if report, err := supervisor.DecodeReport(run.Outcome); err == nil && report.ID == run.ID {
+		if report, err := outcome.DecodeReport(run.Outcome); err == nil && report.ID == run.ID {
 			r.Report, r.Reason = &report, string(report.Reason)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // A Finding is something that an operator should know or do.
@@ -117,7 +118,7 @@ func (d *Digest) examine(r Run, run admission.Run) {
 func doubtAbout(r Run, run admission.Run) string {
 	remedy := "; try 'deadbolt kill " + r.ID + "'"
 	switch {
-	case r.State == supervisor.StateLost:
+	case r.State == control.StateLost:
 		return "lost its supervisor, so processes may be left" + remedy
 	case r.Report == nil && run.Owner != nil && run.Outcome == nil && !run.Live():
 		return "has ended, but its processes are not yet known to be gone" + remedy

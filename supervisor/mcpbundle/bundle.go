@@ -16,6 +16,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // ConfigPath returns the config that the command's argument names, or else the
@@ -44,7 +45,7 @@ func (c *Config) Prepare(ctx context.Context, leaseTTL time.Duration) (superviso
 	if err := checkInstallation(); err != nil {
 		return run, err
 	}
-	if enclosure, err := supervisor.EnclosingOn(run.Store); err != nil {
+	if enclosure, err := control.EnclosingOn(run.Store); err != nil {
 		return run, err
 	} else if enclosure != nil {
 		return run, fmt.Errorf("this is inside run %s, which may not set policy on its own store; use another database, or mcp-proxy", enclosure.Run)

@@ -7,6 +7,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // gate is an embedded gate, or a client of one. See [sidecar.Client].
@@ -50,7 +51,7 @@ func chooseGate(ctx context.Context, run *supervisor.Config) (gate, error) {
 	if via := run.Sidecar; via != nil {
 		return &sidecar.Client{Address: via.Address, Token: via.Token, AdmissionToken: via.AdmissionToken, ApprovalWait: run.ApprovalWait}, nil
 	}
-	enclosure, err := supervisor.EnclosingOn(run.Store)
+	enclosure, err := control.EnclosingOn(run.Store)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +71,7 @@ func chooseGate(ctx context.Context, run *supervisor.Config) (gate, error) {
 
 // gateInside joins the enclosing run, or makes a child of it if there is
 // anything to narrow it by. Either way the store stays closed.
-func gateInside(ctx context.Context, run *supervisor.Config, enclosure *supervisor.Enclosure) (gate, error) {
+func gateInside(ctx context.Context, run *supervisor.Config, enclosure *control.Enclosure) (gate, error) {
 	outer := &sidecar.Client{Address: enclosure.Socket, ApprovalWait: run.ApprovalWait}
 	if run.Attach {
 		return outer, nil

@@ -1,0 +1,153 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// States that a run has only because of its processes. The rest are the gate's.
+const (
+	// StateStopping is a run that is over but whose tree is not yet gone.
+	StateStopping admission.State = "stopping"
+	// StateUnconfirmed is a run that is over, with survivors or on a host that
+	// has not said so.
+	StateUnconfirmed admission.State = "unconfirmed"
+	// StateLost is a run whose guard and supervisor both died.
+	StateLost admission.State = "lost"
+)
+
+// A Status is a run together with its processes.
+type Status struct {
+	ID     string            `json:"agent_id"`
+	Name   string            `json:"name"`
+	Host   string            `json:"host"`
+	Labels map[string]string `json:"labels"`
+	Parent string            `json:"parent_id"`
+	State  admission.State   `json:"state"`
+	Reason string            `json:"reason"` // once it is over
+
+	CreatedAt time.Time `json:"created_at"`
+	Deadline  time.Time `json:"deadline,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+
+	Calls    int64            `json:"calls"`
+	MaxCalls *int64           `json:"max_calls"`
+	Spend    admission.Money  `json:"spend_usd"`
+	SpendCap *admission.Money `json:"spend_cap_usd"`
+
+	Containment procgroup.Containment `json:"containment"`
+	// CPU and Memory add up Processes, which include those of nested runs.
+	CPU       float64         `json:"cpu_seconds"`
+	Memory    uint64          `json:"memory_bytes"`
+	Processes []ProcessStatus `json:"processes"`
+	// Report is set once the run's tree has been stopped.
+	Report *outcome.Report `json:"report,omitzero"`
+}
+
+// A ProcessStatus is one process of a run. Its name is made safe to print. Its
+// arguments are left out, because secrets from the environment end up in them.
+type ProcessStatus struct {
+	PID    int     `json:"pid"`
+	Parent int     `json:"parent"`
+	Depth  int     `json:"depth"` // in the run's tree, from zero
+	Name   string  `json:"name"`
+	CPU    float64 `json:"cpu_seconds"`
+	Memory uint64  `json:"memory_bytes"`
+}
+
+// List returns the selected runs, oldest first. Each process comes after its parent.
+func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([]Status, error) {
+	entries, err := recorder.ListTrees(ctx, gate)
+	if err != nil {
+		return nil, err
+	}
+	runs, err := gate.Runs(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	trees := map[string][]registry.Entry{}
+	for _, e := range entries {
+		trees[e.Run] = append(trees[e.Run], e)
+	}
+	// A tree with survivors, or one that only follows its run, may outlive it.
+	for id := range trees {
+		at, listed := findRun(runs, id)
+		if !listed && filter.Under == "" {
+			if run, err := gate.Run(ctx, id); err == nil && selects(filter, run.Host, run.Labels) {
+				runs = slices.Insert(runs, at, run)
+			}
+		}
+	}
+	table, err := procgroup.ReadTable()
+	if err != nil {
+		return nil, err
+	}
+	statuses := make([]Status, len(runs))
+	for i, run := range runs {
+		statuses[i] = describe(run, trees[run.ID], table)
+		// Its supervisor may have recorded the end, and left, since runs was read.
+		if statuses[i].State == StateLost {
+			if run, err := gate.Run(ctx, run.ID); err == nil && run.Outcome != nil && statuses[i].Report == nil {
+				statuses[i] = describe(run, nil, table)
+			}
+		}
+	}
+	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return statuses, nil
+}
+
+func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table) Status {
+	s := Status{
+		ID: run.ID, Name: run.Name, Host: run.Host, Labels: run.Labels, Parent: run.Parent, State: run.State, Reason: run.Reason,
+		CreatedAt: run.CreatedAt, Deadline: run.Deadline, EndedAt: run.EndedAt,
+		Calls: run.Calls, MaxCalls: run.Policy.MaxCalls, Spend: run.Spend, SpendCap: run.Policy.SpendCap,
+	}
+	if run.Outcome != nil {
+		if report, err := outcome.DecodeReport(run.Outcome); err == nil {
+			s.Report, s.Containment, s.Reason = &report, report.Containment, string(report.Reason)
+			if len(report.Survivors) > 0 {
+				s.State = StateUnconfirmed
+			}
+		}
+	} else if run.Owner != nil && !slices.ContainsFunc(trees, func(e registry.Entry) bool { return !e.Attached }) {
+		if owner, _ := registry.Decode(run.Owner); owner.Run == run.ID {
+			trees = append(trees, owner)
+		}
+	}
+	for _, e := range trees {
+		s.Containment = cmp.Or(s.Containment, e.Tree.Containment)
+		if e.Foreign() {
+			if !run.Live() {
+				s.State = StateUnconfirmed
+			}
+			continue
+		}
+		if lost := !table.Alive(e.Supervisor) && e.Lost(); lost && (!e.Attached || !run.Live()) {
+			s.State = StateLost
+		} else if !run.Live() && s.State != StateLost {
+			s.State = StateStopping
+		}
+		s.addProcesses(table.Processes(e.Tree))
+	}
+	return s
+}
+
+func (s *Status) addProcesses(processes []procgroup.Process) {
+	depths := make(map[int]int, len(processes))
+	for _, p := range processes {
+		depths[p.PID] = depths[p.Parent] + 1
+		status := ProcessStatus{
+			PID: p.PID, Parent: p.Parent, Depth: depths[p.PID] - 1, CPU: p.CPU().Seconds(), Memory: p.Memory(),
+			Name: admission.Printable(p.FullName()),
+		}
+		s.Processes, s.CPU, s.Memory = append(s.Processes, status), s.CPU+status.CPU, s.Memory+status.Memory
+	}
+}

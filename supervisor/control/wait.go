@@ -1,0 +1,61 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/stoptree"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// Wait returns the report of a supervised run once it has ended and its
+// clean-up commands have run, however long ago that was.
+func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	notices, _ := gate.Watch(ctx, id) // without them the safety net still works
+	run, err := gate.Run(ctx, id)
+	if err != nil {
+		return outcome.Report{}, err
+	}
+	owner, _ := registry.Decode(run.Owner)
+	if owner.Run != id {
+		return outcome.Report{}, protocol.GateError(admission.CodeBadRequest, fmt.Sprintf("run %s has no command: it was not started by 'deadbolt run'", id))
+	}
+	for {
+		// Read before the store, so that what they last wrote is seen.
+		lost, working := owner.Lost(), !owner.Foreign() && owner.Supervisor.Alive()
+		if e, _ := owner.Reload(); e.Outcome != nil {
+			recorder.RecordLate(ctx, gate, []registry.Entry{e})
+		}
+		if run, err = gate.Run(ctx, id); err != nil {
+			return outcome.Report{}, err
+		}
+		pause := protocol.SafetyNet
+		switch {
+		case run.Outcome != nil && !working:
+			return outcome.DecodeReport(run.Outcome)
+		case run.Outcome != nil:
+			pause = 5 * time.Millisecond
+		case lost:
+			return outcome.Report{}, lostError(id)
+		case owner.Foreign() && !run.Live() && time.Since(run.LeaseEnd) > stoptree.GraceOf(owner)+stoptree.StopWithin:
+			return outcome.Report{}, fmt.Errorf("run %s is over, but host %s has not said how it ended; 'deadbolt kill --forget %[1]s' gives up on it", id, admission.Printable(run.Host))
+		}
+		select {
+		case <-ctx.Done():
+			return outcome.Report{}, ctx.Err()
+		case <-notices:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func lostError(id string) error {
+	return fmt.Errorf("run %s is lost: its deadbolt processes died without recording its end; 'deadbolt kill %[1]s' clears it", id)
+}

@@ -1,0 +1,87 @@
+package protocol
+
+import (
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// EndingOf returns the stop that standing calls for, or nil if the run is live.
+func EndingOf(standing admission.Standing) *Ending {
+	switch reason := outcome.Reason(standing.Reason); {
+	case standing.Over == "":
+		return nil
+	case reason == outcome.Killed || reason == outcome.Halted || reason == outcome.DeadlinePassed || reason == outcome.LeaseExpired:
+		return &Ending{Reason: reason}
+	}
+	return &Ending{Reason: outcome.Killed, Detail: "the run, or one above it, ended: " + standing.Reason}
+}
+
+func Survivors(r outcome.Report) (ids []procgroup.Identity) {
+	for _, s := range r.Survivors {
+		ids = append(ids, s.Identity)
+	}
+	return ids
+}
+
+func AddError(r *outcome.Report, what string, err error) {
+	if err != nil {
+		r.Errors = append(r.Errors, what+": "+err.Error())
+	}
+}
+
+// AddStop takes in the result of stopping one attempt's tree.
+func AddStop(r *outcome.Report, containment procgroup.Containment, result procgroup.Result) {
+	r.Containment, r.Proved = containment, result.Proved
+	r.ProcessesStopped += result.Stopped
+	r.Survivors = nil
+	for _, p := range result.Survivors {
+		r.Survivors = append(r.Survivors, outcome.Survivor{PID: p.PID, Name: p.Name, Identity: p.Identity})
+	}
+	r.CommandExitCode, r.Signal = nil, ""
+	switch status := result.Leader; {
+	case status == nil:
+	case status.Signaled():
+		r.CommandExitCode, r.Signal = new(128+int(status.Signal())), unix.SignalName(status.Signal())
+	default:
+		r.CommandExitCode = new(status.ExitStatus())
+	}
+}
+
+// Conclude sets the reason, and the exit status that follows from it.
+func Conclude(r *outcome.Report, e Ending) {
+	r.Reason, r.Detail, r.EndedAt = e.Reason, e.Detail, time.Now().UTC()
+	switch {
+	case !r.Stopped():
+		r.ExitCode = outcome.ExitFailed
+	case e.Reason == outcome.LaunchFailed:
+		r.ExitCode = e.Status
+	case e.Reason == outcome.DeadlinePassed:
+		r.ExitCode = outcome.ExitDeadline
+	case e.Reason == outcome.Signalled && r.CommandExitCode == nil:
+		r.ExitCode, r.Signal = 128+int(e.Signal), unix.SignalName(e.Signal)
+	case (e.Reason == outcome.Completed || e.Reason == outcome.Signalled) && r.CommandExitCode != nil:
+		r.ExitCode = *r.CommandExitCode
+	default:
+		r.ExitCode = outcome.ExitStopped
+	}
+}
+
+// An Ending is a decision to stop.
+type Ending struct {
+	Reason    outcome.Reason
+	Detail    string
+	Committed bool           // whoever asked for the stop commits it too, or has done so
+	Now       bool           // skip what is left of the grace
+	Signal    syscall.Signal // for Signalled
+	Status    int            // for LaunchFailed
+}
+
+func LaunchFailed(err error) Ending {
+	return Ending{Reason: outcome.LaunchFailed, Detail: err.Error(), Status: outcome.ExitStatus(err)}
+}

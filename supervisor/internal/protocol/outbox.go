@@ -1,0 +1,40 @@
+package protocol
+
+import (
+	"sync"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
+)
+
+// An Outbox sends news in order without ever making the sender wait. The reader
+// may be suspended for days, and a deadline must fire meanwhile.
+type Outbox struct {
+	Link *launch.Link
+
+	mu      sync.Mutex
+	queue   []Update // the first is being sent
+	sending sync.WaitGroup
+}
+
+func (o *Outbox) Put(n Update) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.queue = append(o.queue, n); len(o.queue) == 1 {
+		o.sending.Go(func() { o.send(n) })
+	}
+}
+
+func (o *Outbox) send(n Update) {
+	for more := true; more; {
+		_ = o.Link.Send(n) // if the reader is gone, its orders end
+		o.mu.Lock()
+		o.queue = o.queue[1:]
+		if more = len(o.queue) > 0; more {
+			n = o.queue[0]
+		}
+		o.mu.Unlock()
+	}
+}
+
+// Flush waits until all is sent. Nothing may be put meanwhile.
+func (o *Outbox) Flush() { o.sending.Wait() }

@@ -1,0 +1,130 @@
+package protocol
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+func (p *Plan) NewReport() outcome.Report {
+	return outcome.Report{ID: p.ID, Name: p.Name, Host: registry.Host()}
+}
+
+func (s *Sidecar) Client() *sidecar.Client {
+	return &sidecar.Client{Address: s.Address, Token: s.Token, AdmissionToken: s.AdmissionToken}
+}
+
+// Entry returns the registry's entry for p, as it is before the tree starts.
+func (p *Plan) Entry(supervisor procgroup.Identity) registry.Entry {
+	e := registry.Entry{
+		Store: p.StoreKey, Shared: p.Shared, Host: registry.Host(), Run: p.ID, Name: p.Name, Labels: p.Labels,
+		Attached: p.Attach, Lent: p.Exec.User != nil,
+		Grace: p.Grace.Milliseconds(), Guard: p.Guard, Supervisor: supervisor,
+		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{supervisor}},
+	}
+	if p.Collects {
+		e.Tree.Containment, e.Tree.Keepers = procgroup.Subreaper, append(e.Tree.Keepers, p.Guard)
+	}
+	return e
+}
+
+// OwnSession reports whether the command is kept from our terminal. Another
+// user's command could type into our shell through it.
+func (p *Plan) OwnSession() bool { return p.Detach || p.Exec.User != nil }
+
+// A Plan is a run with everything checked and looked up, so that the guard and
+// the supervisor act on the same facts. Fields without a comment are those of
+// supervisor.Config, with their defaults filled in.
+type Plan struct {
+	ID, Name     string
+	Labels       map[string]string
+	Policy       admission.Policy
+	Tool         string
+	ApprovalWait time.Duration
+	OnRequest    string
+
+	Store admission.Paths
+	// StoreKey and Shared describe the store even where Store is withheld.
+	StoreKey string
+	Shared   bool
+	// Enclosing is the gate socket of the run that this one is nested in.
+	Enclosing string
+	Attach    bool
+	Sidecar   *Sidecar
+
+	Exec                  procgroup.Command
+	NoRunEnv              bool
+	Stdin, Stdout, Stderr *os.File `json:"-"`
+	Detach                bool
+	LogDir                string
+
+	Until                        deadline
+	Grace, LeaseTTL, IdleTimeout time.Duration
+	Health                       Health
+	Restart                      Restart
+
+	OnStop           string
+	OnStopTimeout    time.Duration
+	Scratch, Finally []string
+	// OperatorEnv is the environment of OnStop and OnRequest.
+	OperatorEnv []string
+	Report      *os.File `json:"-"`
+	ReportFD    int      // zero for none
+	ReportPath  string   // empty unless it is a file of its own
+
+	// Guard and Collects, which says that orphans fall to it, are set by the guard.
+	Guard    procgroup.Identity
+	Collects bool
+}
+
+// Sidecar is supervisor.Sidecar.
+type Sidecar struct{ Address, Token, AdmissionToken string }
+
+// Health is supervisor.Health.
+type Health struct {
+	Command, URL                   string
+	Interval, Timeout, StartPeriod time.Duration
+}
+
+// Restart is supervisor.Restart.
+type Restart struct {
+	OnFailure, Always bool
+	Limit             int
+}
+
+// Enabled reports whether the command may be started more than once.
+func (r Restart) Enabled() bool { return r.OnFailure || r.Always }
+
+// Files returns what the next process down the chain must be given.
+func (p *Plan) Files() launch.Files {
+	files := launch.Files{0: p.Stdin, 1: p.Stdout, 2: p.Stderr}
+	if p.Report != nil {
+		files[p.ReportFD] = p.Report
+	}
+	return files
+}
+
+// ReceivePlan reads a helper's first order and takes up the files that came
+// with it. It returns nil if the parent has died.
+func ReceivePlan(parent *launch.Link) *Plan {
+	var first Order
+	if parent.Receive(&first) != nil || first.Plan == nil {
+		return nil
+	}
+	p := first.Plan
+	HideSecrets(p.Store)
+	p.Stdin, p.Stdout, p.Stderr = os.Stdin, os.Stdout, os.Stderr
+	p.Exec.Env = append([]string{}, p.Exec.Env...) // empty, even if it arrived as nil
+	if p.ReportFD != 0 {
+		syscall.CloseOnExec(p.ReportFD)
+		p.Report = os.NewFile(uintptr(p.ReportFD), "report")
+	}
+	return p
+}

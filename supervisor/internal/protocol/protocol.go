@@ -1,0 +1,85 @@
+// Package protocol is what a run's processes share: the plan, and the messages
+// on the links between them and on the control socket.
+package protocol
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// Orders go down the chain from the Job through the guard to the supervisor,
+// and news comes back up. The end of a link means that a process has died.
+
+// An Order has one field set.
+type Order struct {
+	Plan *Plan // always first
+	Stop *Ending
+	// Signal is for the leader, and GroupSignal for its process group.
+	Signal, GroupSignal syscall.Signal
+	// Interrupted says that the user pressed Ctrl-C, which rules out a restart.
+	Interrupted bool
+	// Continued says that job control may have woken a frozen tree.
+	Continued bool
+	Ping      bool
+	// Release tells a guard that the Job's end is not a loss.
+	Release bool
+}
+
+// Update has one field set, or none in answer to a ping.
+type Update struct {
+	// Starting comes first, so that the guard knows that the command may have run.
+	Starting  bool
+	Started   *Started // at each attempt
+	Suspended syscall.Signal
+	Stopping  *Ending
+	Stopped   *outcome.Report // the tree is gone and that is recorded
+	Done      *outcome.Report // nothing is left to do
+	Refused   *Error
+}
+
+type Started struct {
+	Entry    registry.Entry
+	Socket   string
+	Secret   string
+	Deadline deadline
+}
+
+// A Error carries an error between processes, keeping what callers branch on.
+type Error struct {
+	Message string
+	Code    admission.Code
+	Start   *procgroup.StartError
+}
+
+func ToWire(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	w := &Error{Message: err.Error()}
+	errors.As(err, &w.Start)
+	if coded, ok := errors.AsType[*admission.Error](err); ok {
+		w.Code = coded.Code
+	}
+	return w
+}
+
+func (w *Error) AsError() error {
+	switch {
+	case w == nil:
+		return nil
+	case w.Start != nil:
+		return w.Start
+	case w.Code != "":
+		return GateError(w.Code, w.Message)
+	}
+	return errors.New(w.Message)
+}
+
+func GateError(code admission.Code, message string) error {
+	return &admission.Error{Code: code, Message: message}
+}

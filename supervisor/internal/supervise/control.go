@@ -1,0 +1,122 @@
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// serveControl returns once ctx has ended and every stop has had its answer.
+func (s *supervision) serveControl(ctx context.Context, listener net.Listener) error {
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			// Short of descriptors, most likely. A kill passes us over meanwhile.
+			if !protocol.Sleep(ctx, 10*time.Millisecond) {
+				return nil
+			}
+			continue
+		}
+		answering.Go(func() {
+			defer conn.Close()
+			link := launch.NewLink(conn, protocol.MaxMessage)
+			_ = conn.SetReadDeadline(time.Now().Add(protocol.Timeout))
+			defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
+			var req protocol.Request
+			if link.Receive(&req) == nil {
+				r, err := s.answer(ctx, conn, link, req)
+				r.Err = protocol.ToWire(err)
+				_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+				_ = link.Send(r) // the caller may have gone
+			}
+		})
+	}
+}
+
+func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Link, req protocol.Request) (r protocol.Reply, err error) {
+	acknowledged := make(chan struct{})
+	acknowledge := func() {
+		select {
+		case <-acknowledged: // by the loop, which shows that it is alive
+		case <-s.finished.set:
+		}
+		_ = link.Send(protocol.Reply{})
+	}
+	switch {
+	case req.Stop != nil:
+		end := protocol.Ending{Reason: outcome.Killed, Now: req.Stop.Now, Committed: req.Stop.Committed}
+		if req.Stop.Reason == outcome.Halted || req.Stop.Reason == outcome.GuardLost {
+			end.Reason = req.Stop.Reason
+		}
+		s.post(func() {
+			s.end(end)
+			close(acknowledged)
+		})
+		acknowledge()
+		<-s.stopped.set
+		return protocol.Reply{Report: &s.stopped.report}, nil
+	case req.Sync:
+		s.post(func() { close(acknowledged) })
+		acknowledge()
+		return s.sync(ctx)
+	}
+
+	caller, inside := s.peers.runOf(conn)
+	gate, isLocal := s.gate.(*admission.Gate)
+	switch {
+	case req.Who && !inside:
+	case !inside || !isLocal:
+		err = errors.New("the caller is not inside this run")
+	case req.Who:
+		r.Enclosure = &protocol.Enclosure{Run: caller, Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
+		if !s.Shared {
+			r.Enclosure.Store = gate.Paths()
+		}
+	case req.Kill != nil || req.Pause:
+		r.Stop, err = s.narrow(context.WithoutCancel(ctx), gate, caller, req)
+	case req.Claim != nil:
+		r.Claimed, err = s.claimNested(ctx, conn, caller, *req.Claim, req.ApprovalWait)
+	case req.Hold:
+		err = s.lendLock(ctx, conn, link, gate, caller)
+	case req.Run != caller:
+		err = fmt.Errorf("the caller is inside run %s, not %s", caller, req.Run)
+	case req.Pending:
+		r.Pending, err = gate.Inbox(ctx, caller)
+	case req.End != nil && caller != s.ID:
+		err = endNested(ctx, gate, caller, *req.End)
+	default:
+		err = errors.New("the request is not understood: are both deadbolts the same version?")
+	}
+	return r, err
+}
+
+// sync answers once the tree is frozen, thawed or gone, as the gate would have it.
+func (s *supervision) sync(ctx context.Context) (protocol.Reply, error) {
+	settled := make(chan error, 1)
+	err := s.look(ctx, func() {
+		s.pause.settled = false // something may have woken the tree
+		s.pause.waiters = append(s.pause.waiters, settled)
+	})
+	if err == nil {
+		select {
+		case err = <-settled:
+		case <-s.stopped.set:
+		}
+	}
+	if s.work.Err() != nil {
+		<-s.stopped.set
+		return protocol.Reply{Report: &s.stopped.report}, nil
+	}
+	return protocol.Reply{}, err
+}

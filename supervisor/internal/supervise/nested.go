@@ -1,0 +1,132 @@
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// claimNested makes a child of the caller's run, whatever parent it asked for.
+func (s *supervision) claimNested(ctx context.Context, conn net.Conn, caller string, claim admission.Claim, wait time.Duration) (admission.Claimed, error) {
+	if s.work.Err() != nil {
+		return admission.Claimed{}, protocol.GateError(admission.CodeKilled, "the enclosing run "+s.ID+" is stopping")
+	}
+	inner, err := s.describeNested(conn, claim)
+	if err != nil {
+		return admission.Claimed{}, err
+	}
+	if claim.Owner, err = inner.Encode(); err != nil {
+		return admission.Claimed{}, err
+	}
+	claim.Parent, claim.Host = caller, inner.Host
+	claimed, err := s.gate.Claim(ctx, claim)
+	if err == nil {
+		s.peers.addNested(inner, cmp.Or(wait, s.peers.approvalWait(caller)))
+	}
+	return claimed, err
+}
+
+// describeNested returns the owner to record for a nested run. It takes every
+// identity from the kernel and none from the claim: the operator may one day
+// signal them, with more rights than the claimant has.
+func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (registry.Entry, error) {
+	told, err := registry.Decode(claim.Owner)
+	if err != nil {
+		return registry.Entry{}, err
+	}
+	peer, err := registry.Peer(conn)
+	if err != nil {
+		return registry.Entry{}, err
+	}
+	within := slices.Collect(peer.Ancestors())
+	if claim.ID == "" || slices.Index(within, s.peers.self.Supervisor) < 1 || s.peers.isNested(peer) || s.peers.isNested(within[0]) {
+		return registry.Entry{}, errors.New("a nested run needs an id, and a guard and a supervisor of its own")
+	}
+	inner := registry.Entry{
+		Store: s.StoreKey, Shared: s.Shared, Host: s.peers.self.Host, Run: claim.ID, Name: claim.Name, Grace: told.Grace,
+		Supervisor: peer, Guard: within[0], Within: within,
+		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{peer}},
+	}
+	if told.Tree.KeptBy(told.Guard) {
+		inner.Tree.Containment, inner.Tree.Keepers = procgroup.Subreaper, append(inner.Tree.Keepers, inner.Guard)
+	}
+	return inner, nil
+}
+
+func endNested(ctx context.Context, gate *admission.Gate, id string, end admission.Ending) error {
+	if len(end.Outcome) == 0 {
+		_, err := gate.End(ctx, id, end)
+		return err
+	}
+	report, err := outcome.DecodeReport(end.Outcome)
+	if err != nil {
+		return err
+	}
+	run, err := gate.Run(ctx, id)
+	if err != nil {
+		return err
+	}
+	owner, err := registry.Decode(run.Owner)
+	if err != nil {
+		return err
+	}
+	return recorder.RecordOutcome(ctx, gate, owner, report)
+}
+
+const codeForbidden admission.Code = "forbidden"
+
+// narrow kills or pauses for a process inside the run.
+func (s *supervision) narrow(ctx context.Context, gate *admission.Gate, caller string, req protocol.Request) (outcome.Stop, error) {
+	target := cmp.Or(req.Kill, &outcome.Target{IDOrName: req.Run})
+	if s.Exec.User != nil {
+		if cmp.Or(target.ID, target.IDOrName) != caller {
+			return outcome.Stop{}, protocol.GateError(codeForbidden, "as another user, this process may stop only its own run, "+caller)
+		}
+		target = &outcome.Target{ID: caller, Now: target.Now}
+	}
+	if req.Kill != nil {
+		stop, err := control.KillWith(ctx, gate.Paths(), gate, *target)
+		if stop.Killed != nil {
+			stop.Killed.Owned = nil // large, and of no use to the caller
+		}
+		return stop, err
+	}
+	run, err := gate.Find(ctx, cmp.Or(target.ID, target.IDOrName))
+	if err == nil {
+		err = gate.Pause(ctx, run.ID)
+	}
+	if err == nil {
+		_, err = control.Settle(ctx, gate, run.ID)
+	}
+	return outcome.Stop{ID: run.ID}, err
+}
+
+// lendLock holds the store's write lock while a nested supervisor freezes its
+// tree, unless that tree is being frozen with ours anyway.
+func (s *supervision) lendLock(ctx context.Context, conn net.Conn, link *launch.Link, gate *admission.Gate, caller string) error {
+	peer, err := registry.Peer(conn)
+	run, runErr := gate.Run(ctx, caller)
+	if err := cmp.Or(err, runErr); err != nil || run.State != admission.StatePaused || !s.peers.isNested(peer) {
+		return err
+	}
+	return gate.Hold(ctx, func() {
+		// It may have been frozen since it asked, and must then not keep the lock.
+		_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
+		if link.Send(protocol.Reply{Held: true}) == nil && link.Receive(new(protocol.Request)) == nil {
+			_ = conn.SetDeadline(time.Now().Add(freezeLimit))
+			_ = link.Receive(new(protocol.Request)) // until it hangs up
+		}
+	})
+}
