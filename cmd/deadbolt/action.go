@@ -65,7 +65,7 @@ an approved action; 'deadbolt action require --allow-legacy' lifts that.`,
 	read := addActionFlag(cmd)
 	reviewed := cmd.Flags().String("fingerprint", "", "the `hash` that inspect showed")
 	requireFlags(cmd, "fingerprint")
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		action, err := read()
 		if err != nil {
 			return err
@@ -84,17 +84,19 @@ func newActionRevoke() *cobra.Command {
 		Short:   "Withdraw the approval of an action",
 		Example: "  deadbolt action revoke worker --nonce n-0001",
 	}
-	nonce := new(onceValue)
-	cmd.Flags().Var(nonce, "nonce", "the action's `nonce`")
+	nonce := cmd.Flags().String("nonce", "", "the action's `nonce`")
 	requireFlags(cmd, "nonce")
 	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
-		if err := gate.RevokeAction(cmd.Context(), id, nonce.text); err != nil {
+		if err := gate.RevokeAction(cmd.Context(), id, *nonce); err != nil {
 			return err
 		}
-		return say(cmd, "deadbolt action revoked agent=%s nonce=%s", id, nonce.text)
+		return say(cmd, "deadbolt action revoked agent=%s nonce=%s", id, *nonce)
 	})
 	return cmd
 }
+
+// liftFlag makes "action require" widen a run.
+const liftFlag = "allow-legacy"
 
 func newActionRequire() *cobra.Command {
 	cmd := &cobra.Command{
@@ -103,15 +105,9 @@ func newActionRequire() *cobra.Command {
 		Example: "  deadbolt action require worker --tool send_email",
 	}
 	tool := cmd.Flags().String("tool", "", "the `tool`, or a pattern such as send_*")
-	lift := cmd.Flags().Bool("allow-legacy", false, "lift the requirement instead")
+	lift := cmd.Flags().Bool(liftFlag, false, "lift the requirement instead")
 	requireFlags(cmd, "tool")
-	open := func(cmd *cobra.Command) (*admission.Gate, error) {
-		if *lift {
-			return openGateToWiden(cmd)
-		}
-		return openGate(cmd)
-	}
-	withRun(cmd, open, func(gate *admission.Gate, id string) error {
+	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
 		if err := gate.RequireExact(cmd.Context(), id, *tool, !*lift); err != nil {
 			return err
 		}
@@ -128,7 +124,8 @@ func addActionFlag(cmd *cobra.Command) func() (*admission.Action, error) {
 		// Enough for ParseAction to see that a larger file is too large.
 		data, err := readAtMost(cmd, *path, 2*admission.MaxActionSize)
 		if err != nil {
-			return nil, &admission.Error{Code: admission.CodeBadRequest, Message: admission.Printable(fmt.Sprint("cannot read the action: ", err)), Err: err}
+			message := admission.Printable(fmt.Sprint("cannot read the action: ", err))
+			return nil, &admission.Error{Code: admission.CodeBadRequest, Message: message, Err: err}
 		}
 		return admission.ParseAction(data)
 	}

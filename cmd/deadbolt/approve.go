@@ -18,7 +18,7 @@ such approvals of one tool do not add up.`,
 		Example: "  deadbolt approve --request req-7k2mfx4qbd\n  deadbolt approve worker --tool deploy",
 	}
 	tool := cmd.Flags().String("tool", "", "the `tool` to allow once")
-	withRun(cmd, openGateToWiden, func(gate *admission.Gate, id string) error {
+	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
 		if err := gate.Approve(cmd.Context(), id, *tool); err != nil {
 			return err
 		}

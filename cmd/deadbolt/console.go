@@ -29,7 +29,7 @@ Whoever has the link can approve, resume and kill. Each start makes a new one.`,
 		},
 	}
 	cmd.Flags().Var(&port, "port", "the `port` on 127.0.0.1; 0 takes a free one")
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		c, err := console.Listen(console.Config{Gate: gate, Port: uint16(port)})

@@ -38,7 +38,7 @@ func (c credentials) newIssue() *cobra.Command {
 	seconds := decimalValue(admission.DefaultCredentialTTL / time.Second)
 	cmd.Flags().Var(&seconds, "ttl-secs", "`seconds` until the secret expires, 1 to 86400")
 	requireFlags(cmd, "id", "out")
-	withRun(cmd, openGateToWiden, func(gate *admission.Gate, run string) error {
+	withRun(cmd, openGate, func(gate *admission.Gate, run string) error {
 		// The bounds only keep the product from overflowing; the gate has its own.
 		ttl := time.Duration(min(max(seconds, 0), 1e9)) * time.Second
 		issued, err := gate.IssueCredentialFile(cmd.Context(), c.role, run, *id, ttl, *out)
@@ -57,14 +57,13 @@ func (c credentials) newRevoke() *cobra.Command {
 		Example: "  deadbolt " + c.word + " revoke --id worker-1",
 		Args:    noArgs,
 	}
-	id := new(onceValue)
-	cmd.Flags().Var(id, "id", "the `name` that the secret was issued under")
+	id := cmd.Flags().String("id", "", "the `name` that the secret was issued under")
 	requireFlags(cmd, "id")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
-		if err := gate.RevokeCredential(cmd.Context(), c.role, id.text); err != nil {
+		if err := gate.RevokeCredential(cmd.Context(), c.role, *id); err != nil {
 			return err
 		}
-		return say(cmd, "deadbolt %s revoked %s", c.word, id.text)
+		return say(cmd, "deadbolt %s revoked %s", c.word, *id)
 	})
 	return cmd
 }

@@ -20,8 +20,7 @@ repeats of the call are told the reason and ask nobody.`,
 	id := addRequestFlag(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")
 	requireFlags(cmd, "request")
-	// An agent reads the reason as its operator's words, so no run may write one.
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		request, err := gate.DenyRequest(cmd.Context(), *id, *reason)
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -31,8 +30,6 @@ func findStore() (admission.Paths, error) {
 	}
 	return store, err
 }
-
-const codeForbidden admission.Code = "forbidden"
 
 // locate also returns the enclosing run, if that is where the store comes from.
 func locate() (admission.Paths, *control.Enclosure, error) {
@@ -63,32 +60,15 @@ func openGate(cmd *cobra.Command) (*admission.Gate, error) {
 // staysOpen reports whether cmd would keep a connection from a later halt. The
 // console is let in all the same, as it is there to stop runs.
 func staysOpen(cmd *cobra.Command) bool {
-	set := func(name string) bool { return cmd.Flag(name) != nil && cmd.Flag(name).Value.String() == "true" }
-	return cmd.Name() == "serve" || cmd.Name() == "wait" || set("follow") || set("watch")
+	return cmd.Name() == "serve" || cmd.Name() == "wait" || switchedOn(cmd, "follow") || switchedOn(cmd, "watch")
 }
 
-// openGateToWiden is openGate for a command that gives a run more authority,
-// which no run may do for itself.
-func openGateToWiden(cmd *cobra.Command) (*admission.Gate, error) {
-	store, err := namedStore()
-	if err != nil {
-		return nil, err
-	}
-	enclosure, err := control.EnclosingOn(store)
-	if err == nil && enclosure == nil {
-		return openGate(cmd)
-	}
-	if err == nil {
-		err = fmt.Errorf("this process is inside run %s", enclosure.Run)
-	}
-	return nil, &admission.Error{
-		Code:    codeForbidden,
-		Message: fmt.Sprintf("'%s' widens authority, and %v; an operator must run it from outside", cmd.CommandPath(), err),
-	}
+func switchedOn(cmd *cobra.Command, name string) bool {
+	return cmd.Flag(name) != nil && cmd.Flag(name).Value.String() == "true"
 }
 
 func addAgentFlag(cmd *cobra.Command) {
-	cmd.Flags().Var(new(onceValue), "agent", "the run's `id`; its id or name may be an argument instead")
+	cmd.Flags().String("agent", "", "the run's `id`; its id or name may be an argument instead")
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = completeRuns
 	}

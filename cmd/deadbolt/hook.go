@@ -59,29 +59,6 @@ func hostArg(args []string) (hook.Host, error) {
 	return host, nil
 }
 
-// answerInstalledHook answers and exits if args are those of an installed hook.
-// An agent waits for that before every tool call, and setting up all the other
-// commands would add a tenth to it. Any other spelling goes the usual way.
-func answerInstalledHook(args []string) {
-	if len(args) < 2 || args[0] != "hook" {
-		return
-	}
-	host, err := hook.ParseHost(args[1])
-	var timeout time.Duration
-	if len(args) == 4 && args[2] == "--timeout" && err == nil {
-		timeout, err = parseDuration(args[3])
-	} else if len(args) != 2 {
-		return
-	}
-	if err != nil {
-		return
-	}
-	if err := answerHook(context.Background(), host, timeout); err != nil {
-		os.Exit(explain(os.Stderr, nil, failure{err}))
-	}
-	os.Exit(0)
-}
-
 // exitHookDenied is the status that every host takes for a denial.
 const exitHookDenied = 2
 

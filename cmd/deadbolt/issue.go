@@ -22,7 +22,7 @@ is, even a killed one, so success does not mean that its calls will be allowed.`
 	}
 	newRun := addNewRunFlag(cmd)
 	activity := addActivityFlag(cmd)
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Ensure(cmd.Context(), newRun(args), admission.Lease{Activity: *activity})
 		if err != nil {
 			return err
@@ -43,7 +43,7 @@ func newIssue() *cobra.Command {
 	activity := addActivityFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
 	requireFlags(cmd, deadlineFlag)
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: deadline(), Activity: *activity})
 		if err != nil {
 			return err
@@ -63,7 +63,7 @@ func newSupervise() *cobra.Command {
 	}
 	newRun := addNewRunFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: deadline()})
 		if err != nil {
 			return err
@@ -85,7 +85,7 @@ parent that is missing, paused or over, the child is made killed and this fails.
 	parent := cmd.Flags().String("parent", "", "the parent's `id`")
 	task := cmd.Flags().String("swarm-task-id", "", "a `label` to keep with the child")
 	requireFlags(cmd, "parent")
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		child := newRun(args)
 		live, err := gate.RegisterChild(cmd.Context(), *parent, child, *task)
 		if err != nil {
@@ -104,14 +104,13 @@ parent that is missing, paused or over, the child is made killed and this fails.
 
 // addNewRunFlag is for a run that may not exist yet, and so has no name.
 func addNewRunFlag(cmd *cobra.Command) func(args []string) string {
-	id := new(onceValue)
-	cmd.Flags().Var(id, "agent", "the run's `id`")
+	id := cmd.Flags().String("agent", "", "the run's `id`")
 	cmd.Args = needsRun(0)
 	return func(args []string) string {
 		if len(args) > 0 {
 			return args[0]
 		}
-		return id.text
+		return *id
 	}
 }
 

@@ -132,7 +132,7 @@ func newRearm() *cobra.Command {
 		Example: "  deadbolt rearm",
 		Args:    noArgs,
 	}
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		if err := gate.Rearm(cmd.Context()); err != nil {
 			return err
 		}

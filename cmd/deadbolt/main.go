@@ -10,11 +10,12 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 func main() {
-	answerInstalledHook(os.Args[1:])
-	cmd, err := rootFor(os.Args[1:]).ExecuteContextC(context.Background())
+	cmd, err := newRoot().ExecuteContextC(context.Background())
 	os.Exit(explain(os.Stderr, cmd, err))
 }
 
@@ -34,19 +35,7 @@ func register(group string, constructors ...func() *cobra.Command) {
 	commands[group] = append(commands[group], constructors...)
 }
 
-// rootFor sets up only the command that args name, if it is one whose start-up
-// time counts.
-func rootFor(args []string) *cobra.Command {
-	urgent := map[string]func() *cobra.Command{"run": newRun, "kill": newKill, "admit": newAdmit}
-	if len(args) > 0 && urgent[args[0]] != nil {
-		return rootOf(map[string][]func() *cobra.Command{groupRun: {urgent[args[0]]}})
-	}
-	return newRoot()
-}
-
-func newRoot() *cobra.Command { return rootOf(commands) }
-
-func rootOf(commands map[string][]func() *cobra.Command) *cobra.Command {
+func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "deadbolt",
 		Short: "Run software agents under a gate, and stop them for certain",
@@ -69,9 +58,30 @@ func rootOf(commands map[string][]func() *cobra.Command) *cobra.Command {
 		for _, construct := range constructors {
 			cmd := construct()
 			cmd.GroupID = group
-			markFailures(cmd)
 			root.AddCommand(cmd)
 		}
 	}
+	addCommonChecks(root)
 	return root
+}
+
+// addCommonChecks gives cmd, and every command under it, what none may go without.
+func addCommonChecks(cmd *cobra.Command) {
+	option.RefuseRepeats(cmd.Flags())
+	option.RefuseRepeats(cmd.PersistentFlags())
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			err := refuseInside(cmd)
+			if err == nil {
+				err = run(cmd, args)
+			}
+			if err != nil {
+				return failure{withNameHint(cmd, err)}
+			}
+			return nil
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		addCommonChecks(sub)
+	}
 }

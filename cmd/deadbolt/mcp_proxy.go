@@ -35,11 +35,11 @@ existing run, which it neither renews nor closes.`,
 	flags.SetInterspersed(false)
 	agent := flags.String("agent", "", "follow the existing run with this `id`")
 	address := flags.String("serve-sock", "", "with --agent, ask the sidecar at this `address` and leave the store closed")
-	runConfig := addRunFlags(flags)
+	var cfg mcpproxy.Config
+	finish := addRunFlags(flags, &cfg.Run)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		var cfg mcpproxy.Config
-		if cfg.Run, err = runConfig(); err != nil {
+		if err := finish(); err != nil {
 			return err
 		}
 		run := &cfg.Run

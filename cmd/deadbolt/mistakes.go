@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 // Command lines that parse, or nearly do, but cannot mean what they say.
@@ -27,11 +28,11 @@ func noArgs(cmd *cobra.Command, args []string) error {
 // slips that would start the wrong program, or the right one without a limit.
 func commandArgs(cmd *cobra.Command, command []string) error {
 	flags := cmd.Flags()
-	last := "" // the option before the command
+	var last *pflag.Flag // the option before the command
 	for words := os.Args[:max(0, len(os.Args)-len(command))]; len(words) > 0; words = words[1:] {
 		name, _, hasValue := strings.Cut(words[0], "=")
 		var flag *pflag.Flag
-		switch last = name; {
+		switch {
 		case strings.HasPrefix(name, "--"):
 			flag = flags.Lookup(name[2:])
 		case !strings.HasPrefix(name, "-"):
@@ -40,6 +41,7 @@ func commandArgs(cmd *cobra.Command, command []string) error {
 		case flags.Lookup(name[1:]) != nil: // -deadline=1h parses as -d -e adline=1h
 			return fmt.Errorf("%s needs two dashes: -%[1]s", name)
 		}
+		last = flag
 		if flag != nil && flag.NoOptDefVal == "" && !hasValue && len(words) > 1 {
 			words = words[1:] // its value
 		}
@@ -47,9 +49,10 @@ func commandArgs(cmd *cobra.Command, command []string) error {
 	// "--tools ls rm -- ./agent" parses as the command "rm -- ./agent". In
 	// "npm run x -- --flag", no command follows the dashes.
 	dash := slices.Index(command, "--")
-	if dash >= 0 && slices.Contains([]string{"--tools", "--dest", "--offline-tools", "--irreversible"}, last) &&
-		(dash == len(command)-1 || !strings.HasPrefix(command[dash+1], "-")) {
-		return fmt.Errorf("%q stands before --; join the items of a list with commas, as in %s a,b, or put -- before the command", command[0], last)
+	isList := last != nil && (option.KindOf(last) == option.Allowed || option.KindOf(last) == option.Restricted)
+	if dash >= 0 && isList && (dash == len(command)-1 || !strings.HasPrefix(command[dash+1], "-")) {
+		return fmt.Errorf("%q stands before --; join the items of a list with commas, as in --%s a,b, or put -- before the command",
+			command[0], last.Name)
 	}
 	return nil
 }
@@ -67,7 +70,8 @@ func findRunForTool(cmd *cobra.Command, gate *admission.Gate, run []string, tool
 		return named.ID, err
 	}
 	words := cmd.Flags().Args()
-	advice := admission.Printable(fmt.Sprintf("the order is %s, so for the run %s use: %s '%s' '%s'", cmd.Use, tool, cmd.CommandPath(), words[1], words[0]))
+	swapped := fmt.Sprintf("%s '%s' '%s'", cmd.CommandPath(), words[1], words[0])
+	advice := admission.Printable(fmt.Sprintf("the order is %s, so for the run %s use: %s", cmd.Use, tool, swapped))
 	if errors.Is(err, admission.ErrNotFound) {
 		return "", &admission.Error{Code: admission.CodeNotFound, Message: fmt.Sprintf("there is no run %q; %s", run[0], advice), Err: errSwapped}
 	}
@@ -83,15 +87,16 @@ var errSwapped = errors.New("the run and the tool are swapped")
 // as --agent, which takes only ids.
 func withNameHint(cmd *cobra.Command, err error) error {
 	flag := cmd.Flags().Lookup("agent")
-	if flag == nil || !flag.Changed || !errors.Is(err, admission.ErrNotFound) {
+	takesName := strings.Contains(cmd.Use, "RUN")
+	if flag == nil || !flag.Changed || !takesName || !errors.Is(err, admission.ErrNotFound) {
 		return err
 	}
-	if agent, namesRun := flag.Value.(*onceValue); namesRun {
-		peek(cmd, func(gate *admission.Gate) {
-			if run, findErr := gate.Find(cmd.Context(), agent.text); findErr == nil && run.ID != agent.text {
-				err = &admission.Error{Code: admission.CodeNotFound, Message: agent.text + " is a run's name, and --agent takes only an id; give the name without --agent"}
-			}
-		})
-	}
+	name := flag.Value.String()
+	peek(cmd, func(gate *admission.Gate) {
+		if run, findErr := gate.Find(cmd.Context(), name); findErr == nil && run.ID != name {
+			advice := " is a run's name, and --agent takes only an id; give the name without --agent"
+			err = &admission.Error{Code: admission.CodeNotFound, Message: name + advice}
+		}
+	})
 	return err
 }

@@ -18,8 +18,10 @@ import (
 // What the operator's commands have in common. Arguments and flags are checked
 // by cobra, before RunE, so that a usage error never makes a store.
 
+type opener = func(*cobra.Command) (*admission.Gate, error)
+
 // withGate returns a RunE that calls f on an open gate.
-func withGate(open func(*cobra.Command) (*admission.Gate, error), f func(*admission.Gate, []string) error) func(*cobra.Command, []string) error {
+func withGate(open opener, f func(*admission.Gate, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		gate, err := open(cmd)
 		if err != nil {
@@ -41,7 +43,7 @@ func noteStoreError(cmd *cobra.Command, stage string, err error) error {
 }
 
 // withRun is withGate for a command on the one run that its arguments name.
-func withRun(cmd *cobra.Command, open func(*cobra.Command) (*admission.Gate, error), f func(gate *admission.Gate, id string) error) {
+func withRun(cmd *cobra.Command, open opener, f func(gate *admission.Gate, id string) error) {
 	addAgentFlag(cmd)
 	cmd.Args = needsRun(0)
 	cmd.RunE = withGate(open, func(gate *admission.Gate, args []string) error {
@@ -113,24 +115,6 @@ func (v *decimalValue) Set(s string) error {
 		return errors.New("want a whole number")
 	}
 	*v = decimalValue(n)
-	return nil
-}
-
-// onceValue is a flag that names what a command acts on. If the last of two won,
-// a kill or a revocation would spare the first and still succeed.
-type onceValue struct {
-	text string
-	set  bool
-}
-
-func (v *onceValue) Type() string   { return "string" }
-func (v *onceValue) String() string { return v.text }
-
-func (v *onceValue) Set(s string) error {
-	if v.set && s != v.text {
-		return errors.New("it is given twice; repeat the command instead")
-	}
-	*v = onceValue{s, true}
 	return nil
 }
 

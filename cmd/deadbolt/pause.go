@@ -53,7 +53,7 @@ func newResume() *cobra.Command {
 		Example: "  deadbolt resume nightly\n  deadbolt resume nightly --approve deploy",
 	}
 	approve := cmd.Flags().String("approve", "", "also approve one call of this `tool`")
-	withRuns(cmd, openGateToWiden, func(gate *admission.Gate, id string) (string, error) {
+	withRuns(cmd, openGate, func(gate *admission.Gate, id string) (string, error) {
 		approves := cmd.Flag("approve").Changed
 		if approves && !admission.ValidToken(*approve) { // have it refused before anything is resumed
 			return "", gate.Approve(cmd.Context(), id, *approve)

@@ -12,7 +12,7 @@ func orRequest(cmd *cobra.Command) *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("request", "tool")
 	cmd.MarkFlagsMutuallyExclusive("request", "agent")
 	toolArgs, approveTool := cmd.Args, cmd.RunE
-	approveRequest := withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	approveRequest := withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		request, err := gate.ApproveRequest(cmd.Context(), *id)
 		if err != nil {
 			return err

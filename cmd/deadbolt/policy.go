@@ -1,91 +1,108 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
-// addPolicyFlags adds the flags that make a policy. The function it returns
-// gives that policy, validated, once the flags are parsed.
-func addPolicyFlags(fs *pflag.FlagSet) func() (admission.Policy, error) {
-	var (
-		policy   admission.Policy
-		spendCap *string
-	)
-	list := func(into *[]string, name, usage string) {
-		fs.Func(name, usage, func(s string) error {
-			*into = appendItems(*into, s)
+func init() { register(groupGate, newPolicy) }
+
+func newPolicy() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "policy RUN [flags]",
+		Short: "Set what a run and its descendants may do",
+		Long: `Set what a run and its descendants may do, from their next call on. Each flag
+replaces that part of the policy and leaves the rest. A list is separated by
+commas; an empty one, as in --tools '', allows nothing.`,
+		Example: `  deadbolt policy worker --tools 'read,fs_*,deploy' --irreversible deploy
+  deadbolt policy worker --spend-cap 20 --price search=0.01 --max-calls 5000`,
+	}
+	var p admission.Policy
+	check := addPolicyFlags(cmd.Flags(), &p)
+	open := func(cmd *cobra.Command) (*admission.Gate, error) {
+		if err := check(); err != nil {
+			return nil, err
+		}
+		return openGate(cmd)
+	}
+	withRun(cmd, open, func(gate *admission.Gate, id string) error {
+		if err := gate.SetPolicy(cmd.Context(), id, p); err != nil {
+			return err
+		}
+		return say(cmd, "deadbolt policy %s", id)
+	})
+	return cmd
+}
+
+// addPolicyFlags defines a flag for each field of a policy, for every command and
+// for job files. Call check once they are parsed: it refuses with the gate's
+// codes, which scripts for DeadBolt 2.0 expect of the policy command.
+func addPolicyFlags(fs *pflag.FlagSet, p *admission.Policy) (check func() error) {
+	var outOfRange error
+	dollars := func(text string) (admission.Money, error) {
+		amount, err := admission.ParseMoney(text)
+		outOfRange = cmp.Or(outOfRange, err)
+		return amount, checkNumber(text)
+	}
+	list := func(kind option.Kind, into *[]string, name, usage string) {
+		option.Add(fs, kind, name, usage, func(text string) error {
+			if *into == nil {
+				*into = []string{} // an empty list is not the same as none
+			}
+			*into = append(*into, option.Items(text)...)
 			return nil
 		})
 	}
-	list(&policy.Tools, "tools", "allow only the tools in this `list`, such as read,fs_*")
-	list(&policy.Dest, "dest", "allow only the destinations in this `list`, such as *.example.com")
-	list(&policy.OfflineTools, "offline-tools", "`list` of tools that need name no destination under --dest")
-	list(&policy.Irreversible, "irreversible", "`list` of tools that need an approval for each call")
-	fs.Func("spend-cap", "let the run and its descendants spend this many `dollars`", func(s string) error {
-		spendCap = &s
-		return checkNumber(s)
+
+	list(option.Allowed, &p.Tools, "tools", "allow only the tools in this `list`, such as read,fs_*")
+	list(option.Allowed, &p.Dest, "dest", "allow only the destinations in this `list`, such as *.example.com")
+	list(option.Allowed, &p.OfflineTools, "offline-tools", "`list` of tools that need name no destination under --dest")
+	list(option.Restricted, &p.Irreversible, "irreversible", "`list` of tools that need an approval for each call")
+	option.Add(fs, option.Number, "spend-cap", "let the run and its descendants spend this many `dollars`", func(text string) error {
+		amount, err := dollars(text)
+		p.SpendCap = &amount
+		return err
 	})
-	prices := fs.StringArray("price", nil, "charge at least this for each call, as `TOOL=DOLLARS`; a list, or repeated")
-	fs.Func("max-calls", "allow the run and its descendants this `number` of calls", func(s string) error {
-		calls, err := strconv.ParseInt(strings.TrimSpace(s), 10, 64)
+	option.Add(fs, option.Pairs, "price", "charge at least this for each call, as `TOOL=DOLLARS`; a list, or repeated", func(text string) error {
+		if p.Prices == nil {
+			p.Prices = map[string]admission.Money{}
+		}
+		return addPrices(p.Prices, text, dollars)
+	})
+	option.Add(fs, option.Number, "max-calls", "allow the run and its descendants this `number` of calls", func(text string) error {
+		calls, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 		if err != nil {
 			return errors.New("want a whole number")
 		}
-		policy.MaxCalls = &calls
+		p.MaxCalls = &calls
 		return nil
 	})
-
-	return func() (_ admission.Policy, err error) {
-		if spendCap != nil {
-			policy.SpendCap = new(admission.Money)
-			if *policy.SpendCap, err = admission.ParseMoney(*spendCap); err != nil {
-				return policy, err
-			}
-		}
-		if policy.Prices, err = parsePrices(*prices); err != nil {
-			return policy, err
-		}
-		return policy, policy.Validate()
-	}
+	return func() error { return cmp.Or(outOfRange, p.Validate()) }
 }
 
-// parsePrices keeps the last price given for a tool.
-func parsePrices(lists []string) (prices map[string]admission.Money, err error) {
-	if len(lists) == 0 {
-		return nil, nil
-	}
-	prices = map[string]admission.Money{}
-	for _, item := range appendItems(nil, strings.Join(lists, ",")) {
-		tool, price, _ := strings.Cut(item, "=")
-		if tool = strings.TrimSpace(tool); tool == "" || checkNumber(price) != nil {
-			return nil, usagef("invalid --price %q: want TOOL=DOLLARS, such as search=0.25", item)
+func addPrices(prices map[string]admission.Money, list string, dollars func(string) (admission.Money, error)) error {
+	for _, item := range option.Items(list) {
+		tool, text, _ := strings.Cut(item, "=")
+		tool = strings.TrimSpace(tool)
+		price, err := dollars(text)
+		if tool == "" || err != nil {
+			return errors.New("want TOOL=DOLLARS, such as search=0.25")
 		}
-		if prices[tool], err = admission.ParseMoney(price); err != nil {
-			return nil, err
+		if earlier, twice := prices[tool]; twice && earlier != price {
+			return fmt.Errorf("%q is given two prices", tool)
 		}
+		prices[tool] = price
 	}
-	return prices, nil
-}
-
-// appendItems adds the items of a list as people type or paste it: separated by
-// commas or lines, with any space around them. The result is never nil, because
-// an empty list is still a list.
-func appendItems(items []string, list string) []string {
-	if items == nil {
-		items = []string{}
-	}
-	for item := range strings.FieldsFuncSeq(strings.TrimPrefix(list, "\uFEFF"), func(r rune) bool { return r == ',' || r == '\n' }) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
+	return nil
 }
 
 // checkNumber makes a non-number a usage error. Whether a number is in range is

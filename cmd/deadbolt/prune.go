@@ -30,8 +30,7 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 	})
 	requireFlags(cmd, "before")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	// A run must not erase the record of others.
-	cmd.RunE = withGate(openGateToWiden, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
 		pruned, err := gate.Prune(cmd.Context(), before)
 		if err != nil {
 			return err

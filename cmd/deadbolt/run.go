@@ -14,8 +14,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/jobfile"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/jobfile"
 )
 
 func init() { register(groupRun, newRun) }
@@ -39,40 +40,35 @@ if the command cannot be executed or is not found.`,
 	fs.SetInterspersed(false) // the command's own flags are not ours
 	fs.SortFlags = false
 	file := fs.StringP("file", "f", "", "read the command and options from this TOML `file`; flags override it")
-	_ = fs.SetAnnotation("file", jobfile.Never, nil) // fails only for an unknown flag
-	runConfig, completeJob := addRunFlags(fs), addJobFlags(fs)
+	var cfg supervisor.Config
+	finishRun, finishJob := addRunFlags(fs, &cfg), addJobFlags(fs, &cfg)
 	hooks := fs.String("hooks", "", "gate the tools of this coding `agent`: claude, codex, gemini or none (default: by the command's name)")
-	reportPath := fs.String("report", "", "write how the run ended to this `file`, as JSON")
-	markPaths(fs, "report")
+	reportPath := option.Add(fs, option.Path, "report", "write how the run ended to this `file`, as JSON", nil)
 	quiet := fs.BoolP("quiet", "q", false, "print nothing but failures")
 
-	prepare := func(command []string) (cfg supervisor.Config, err error) {
+	prepare := func(command []string) (err error) {
 		if *file != "" {
 			fromFile, err := jobfile.Apply(*file, fs)
 			if err != nil {
-				return cfg, usageError{err}
+				return usageError{err}
 			}
 			if len(command) == 0 {
 				command = fromFile
 			}
 		}
 		if len(command) == 0 {
-			return cfg, usagef("there is no command to run: put it after --, or under the key command in a job file")
+			return usagef("there is no command to run: put it after --, or under the key command in a job file")
 		}
-		if cfg, err = runConfig(); err != nil {
-			return cfg, err
-		}
-		if err := completeJob(&cfg); err != nil {
-			return cfg, err
+		if err := cmp.Or(finishRun(), finishJob()); err != nil {
+			return err
 		}
 		cfg.Command, cfg.Dedicated = command, true
 		cfg.Stdin, cfg.Stdout, cfg.Stderr = os.Stdin, os.Stdout, os.Stderr
-		cfg.Report, err = openReport(*reportPath)
-		return cfg, err
+		cfg.Report, err = openReport(reportPath.String())
+		return err
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, err := prepare(args)
-		if err != nil {
+		if err := prepare(args); err != nil {
 			return exitError{supervisor.ExitFailed, err}
 		}
 		notices := cmd.ErrOrStderr()

@@ -8,17 +8,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // labelsValue is a flag that collects KEY=VALUE pairs, repeated or in a list.
 type labelsValue struct{ labels *map[string]string }
 
-func (v labelsValue) Type() string   { return "KEY=VALUE" }
-func (v labelsValue) String() string { return "" }
+func (v labelsValue) Type() string   { return string(option.Pairs) }
+func (v labelsValue) String() string { return strings.Join(v.GetSlice(), ",") }
 
 func (v labelsValue) Set(s string) error {
-	items := appendItems(nil, s)
+	items := option.Items(s)
 	if len(items) == 0 { // as from an unset variable, which must not select every run
 		return errBadLabel
 	}

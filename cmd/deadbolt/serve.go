@@ -52,7 +52,7 @@ func serve(cmd *cobra.Command, bind string) error {
 	if token == "" {
 		return &admission.Error{Code: "token_required", Message: "set DEADBOLT_TOKEN to the operator's secret, such as the output of 'openssl rand -hex 32'"}
 	}
-	gate, err := openGateToWiden(cmd)
+	gate, err := openGate(cmd)
 	if err != nil {
 		return noteStoreError(cmd, "open", err)
 	}

@@ -48,20 +48,6 @@ type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-func markFailures(cmd *cobra.Command) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			if err := run(cmd, args); err != nil {
-				return failure{withNameHint(cmd, err)}
-			}
-			return nil
-		}
-	}
-	for _, sub := range cmd.Commands() {
-		markFailures(sub)
-	}
-}
-
 // explain prints err in the program's one voice and returns the exit status.
 // An error with a code takes two lines: the code, then the cause and remedy.
 func explain(stderr io.Writer, cmd *cobra.Command, err error) int {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 // leaseTTL is the global --lease-ttl-secs flag.
@@ -16,7 +18,7 @@ type ttlValue time.Duration
 
 func (v *ttlValue) duration() time.Duration { return time.Duration(*v) }
 
-func (v *ttlValue) Type() string   { return "seconds" }
+func (v *ttlValue) Type() string   { return string(option.Seconds) }
 func (v *ttlValue) String() string { return strconv.Itoa(int(time.Duration(*v) / time.Second)) }
 
 func (v *ttlValue) Set(s string) error {
@@ -31,7 +33,7 @@ func (v *ttlValue) Set(s string) error {
 // durationValue is a flag read by parseDuration.
 type durationValue time.Duration
 
-func (v *durationValue) Type() string { return "duration" }
+func (v *durationValue) Type() string { return string(option.Duration) }
 
 func (v *durationValue) String() string {
 	if *v == 0 {
@@ -46,6 +48,9 @@ func (v *durationValue) Set(s string) error {
 	return err
 }
 
+var errNotSeconds = errors.New("that is too many seconds, and may be a Unix time; " +
+	"give a duration with its unit, such as 8h, or a deadline such as 2030-01-02T15:04:05Z")
+
 // parseDuration reads Go's durations, with a leading number of days (1d12h)
 // allowed and a bare number meaning seconds.
 func parseDuration(s string) (time.Duration, error) {
@@ -55,6 +60,10 @@ func parseDuration(s string) (time.Duration, error) {
 		return 0, bad
 	}
 	if strings.Trim(s, "0123456789.") == "" {
+		// Eight digits are most likely a date or a Unix time, and as seconds would limit nothing.
+		if whole, _, _ := strings.Cut(s, "."); len(whole) > 7 {
+			return 0, errNotSeconds
+		}
 		s += "s"
 	}
 	var days time.Duration
@@ -63,7 +72,8 @@ func parseDuration(s string) (time.Duration, error) {
 		if err != nil || strings.Trim(count, "0123456789.") != "" || hours > math.MaxInt64/24 {
 			return 0, bad
 		}
-		if days = hours * 24; rest == "" {
+		days = hours * 24
+		if rest == "" {
 			return days, nil
 		}
 		s = rest
@@ -78,13 +88,14 @@ func parseDuration(s string) (time.Duration, error) {
 // deadlineValue is a flag that takes a time, or a duration from now.
 type deadlineValue time.Time
 
-func (v *deadlineValue) Type() string   { return "time" }
+func (v *deadlineValue) Type() string   { return string(option.Time) }
 func (v *deadlineValue) String() string { return "" }
 
 func (v *deadlineValue) Set(s string) error {
-	if d, err := parseDuration(s); err == nil {
+	d, err := parseDuration(s)
+	if err == nil || errors.Is(err, errNotSeconds) {
 		*v = deadlineValue(time.Now().Add(d))
-		return nil
+		return err
 	}
 	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(strings.TrimSpace(s)), " ", "T", 1))
 	if err != nil || at.IsZero() {

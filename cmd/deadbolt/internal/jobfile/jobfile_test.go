@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/jobfile"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/jobfile"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 func save(t testing.TB, text string) string {
@@ -28,14 +29,14 @@ func apply(t testing.TB, text string, args ...string) (string, error) {
 	fs := pflag.NewFlagSet("", pflag.ContinueOnError)
 	fs.String("name", "", "")
 	fs.String("health-url", "", "")
-	fs.String("cwd", "", "")
 	fs.String("file", "", "")
 	fs.Bool("detach", false, "")
-	fs.Int("max-calls", 0, "a `number`")
-	fs.StringArray("tools", nil, "a `list`")
-	fs.StringArray("env", nil, "`NAME=VALUE`")
-	_ = fs.SetAnnotation("cwd", jobfile.Path, nil)
-	_ = fs.SetAnnotation("file", jobfile.Never, nil)
+	for name, kind := range map[string]option.Kind{
+		"cwd": option.Path, "max-calls": option.Number, "tools": option.Allowed, "irreversible": option.Restricted,
+		"env": option.Variables, "env-file": option.Paths, "price": option.Pairs,
+	} {
+		option.Add(fs, kind, name, "", nil)
+	}
 	if err := fs.Parse(args); err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +68,7 @@ B = 2
 `
 
 func TestApply(t *testing.T) {
-	const want = `["agent" "--go"] cwd=DIR/work detach=true env=[A=1,B=2] health-url=http://127.0.0.1/ max-calls=1000 name=nightly tools=[read,write]`
+	const want = `["agent" "--go"] cwd=DIR/work detach=true env=A=1,B=2 health-url=http://127.0.0.1/ max-calls=1000 name=nightly tools=read,write`
 	for _, text := range []string{job, "\ufeff" + job, strings.ReplaceAll(job, "\n", "\r\n"), strings.ReplaceAll(job, "\n", " \n\t")} {
 		if got, err := apply(t, text); got != want || err != nil {
 			t.Errorf("%q:\n got %s, %v\nwant %s", text, got, err, want)
@@ -77,23 +78,31 @@ func TestApply(t *testing.T) {
 
 func TestFlagsOverrideTheFile(t *testing.T) {
 	got, err := apply(t, job, "--tools", "ls", "--env", "B=3", "--detach=false")
-	for _, want := range []string{"tools=[ls]", "env=[B=3,A=1]", "detach=false", "name=nightly"} {
+	for _, want := range []string{"tools=ls", "env=B=3,A=1", "detach=false", "name=nightly"} {
 		if !strings.Contains(got, want) || err != nil {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 	}
 }
 
+func TestFlagsAddToWhatRestricts(t *testing.T) {
+	got, err := apply(t, "irreversible = ['deploy']\nprice = 'a=1, b=2'\nenv-file = ['a', 'b']",
+		"--irreversible", "rm", "--price", "c=3,a=4", "--env-file", "c")
+	if want := "[] env-file=DIR/a,DIR/b,c irreversible=rm,deploy price=c=3,a=4,b=2"; got != want || err != nil {
+		t.Errorf("got %s, %v; want %s", got, err, want)
+	}
+}
+
 func TestAVariableMayBeNamedLikeAnOption(t *testing.T) {
 	for _, text := range []string{"[env]\n'cwd' = 'x'", "[env]\n\"cwd\" = 'x'", "env = {cwd = 'x'}", "env.cwd = 'x'", "env = ['cwd=x']\nhealth = {}"} {
-		if got, err := apply(t, text); got != "[] env=[cwd=x]" || err != nil {
+		if got, err := apply(t, text); got != "[] env=cwd=x" || err != nil {
 			t.Errorf("%q: got %s, %v", text, got, err)
 		}
 	}
 }
 
 func TestAnOptionThatLimitsNothingIsAnOrdinaryKey(t *testing.T) {
-	if got, err := apply(t, "[env]\nname = 'a'\nenv = 'prod'"); got != "[] env=[name=a,env=prod]" || err != nil {
+	if got, err := apply(t, "[env]\nname = 'a'\nenv = 'prod'"); got != "[] env=name=a,env=prod" || err != nil {
 		t.Errorf("got %s, %v", got, err)
 	}
 }

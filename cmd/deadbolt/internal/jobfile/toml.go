@@ -35,7 +35,9 @@ const (
 )
 
 func (k kind) String() string {
-	return map[kind]string{text: "a string", number: "a number", boolean: "true or false", dateTime: "a date", list: "a list", emptyTable: "{}"}[k]
+	return map[kind]string{
+		text: "a string", number: "a number", boolean: "true or false", dateTime: "a date", list: "a list", emptyTable: "{}",
+	}[k]
 }
 
 // maxOpen bounds nesting before the TOML parser, which is recursive, meets it.

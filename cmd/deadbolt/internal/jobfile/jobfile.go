@@ -17,23 +17,18 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/pflag"
+
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 // MaxSize is the size of the largest job file or environment file.
 const MaxSize = 1 << 20
 
-// Annotations that a flag may carry, with any value.
-const (
-	// Path makes a relative value in a job file relative to that file.
-	Path = "jobfile-path"
-	// Never keeps the flag out of job files.
-	Never = "jobfile-never"
-)
-
 const commandKey = "command"
 
-// Apply sets each flag that the job file names and the command line did not,
-// and returns the file's command. An error names the line at fault.
+// Apply sets the flags that the job file names, and returns the file's command.
+// Where the command line gave a flag too, its [option.Kind] says what counts.
+// An error names the line at fault.
 func Apply(path string, flags *pflag.FlagSet) (command []string, err error) {
 	text, err := readText(path)
 	if err != nil {
@@ -43,7 +38,8 @@ func Apply(path string, flags *pflag.FlagSet) (command []string, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s:%w", path, err)
 	}
-	j := job{flags: flags, dir: filepath.Dir(path), lines: map[string]int{}, given: map[*pflag.Flag][]string{}}
+	j := job{flags: flags, dir: filepath.Dir(path), lines: map[string]int{}, overridden: map[*pflag.Flag][]string{}}
+	flags.Visit(j.noteOverrides)
 	for _, s := range settings {
 		if err := j.apply(s); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", path, s.line, err)
@@ -53,40 +49,46 @@ func Apply(path string, flags *pflag.FlagSet) (command []string, err error) {
 }
 
 type job struct {
-	flags   *pflag.FlagSet
-	dir     string
-	command []string
-	lines   map[string]int           // where each key was set
-	given   map[*pflag.Flag][]string // the pairs on the command line
+	flags      *pflag.FlagSet
+	dir        string
+	command    []string
+	lines      map[string]int           // where each key was set
+	overridden map[*pflag.Flag][]string // the keys of the pairs on the command line
 }
 
 func (j *job) lookup(name string) *pflag.Flag {
-	if flag := j.flags.Lookup(name); flag != nil && !has(flag, Never) && name != "help" {
-		return flag
+	if name == "help" || name == "file" {
+		return nil
 	}
-	return nil
+	return j.flags.Lookup(name)
 }
 
-func has(flag *pflag.Flag, annotation string) bool {
-	_, ok := flag.Annotations[annotation]
-	return ok
-}
-
-// placeholder is the word for a flag's value in its help, which is also what
-// tells the types that a job file may give it.
-func placeholder(flag *pflag.Flag) string {
-	name, _ := pflag.UnquoteUsage(flag)
-	return name
-}
-
-// takesPairs reports whether a flag collects items such as NAME=VALUE. A table
-// may stand for them, and the command line overrides them one by one.
+// takesPairs reports whether a table may stand for a flag's values.
 func takesPairs(flag *pflag.Flag) bool {
-	_, collects := flag.Value.(collector)
-	return collects && strings.Contains(placeholder(flag), "=")
+	return option.KindOf(flag) == option.Pairs || option.KindOf(flag) == option.Variables
 }
 
-type collector interface{ GetSlice() []string }
+// pairsIn returns the single pairs that some values of a flag hold.
+func pairsIn(flag *pflag.Flag, values []string) []string {
+	if option.KindOf(flag) == option.Variables {
+		return values
+	}
+	return option.Items(strings.Join(values, ","))
+}
+
+func keyOf(pair string) string {
+	key, _, _ := strings.Cut(pair, "=")
+	return strings.TrimSpace(key)
+}
+
+func (j *job) noteOverrides(flag *pflag.Flag) {
+	if !takesPairs(flag) {
+		return
+	}
+	for _, pair := range pairsIn(flag, flag.Value.(interface{ GetSlice() []string }).GetSlice()) {
+		j.overridden[flag] = append(j.overridden[flag], keyOf(pair))
+	}
+}
 
 // optionName is the flag that a key stands for: [health] url and health_url
 // both mean --health-url.
@@ -104,16 +106,7 @@ func (j *job) apply(s setting) error {
 			return nil
 		}
 	} else if table := j.lookup(s.key[0]); table != nil && takesPairs(table) && len(s.key) > 1 {
-		// A line added at the end of a file falls into its last table, and a deadline
-		// taken for a variable would limit nothing.
-		if option := optionName(s.key[1:]); s.header == 1 && !limitsNothing[option] && (option == commandKey || j.lookup(option) != nil) {
-			return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, or write %[1]q in quotes if it belongs to %[2]s",
-				strings.Join(s.key[1:], "."), s.key[0])
-		}
-		if s.kind == list {
-			return fmt.Errorf("%s must be one value, not a list", strings.Join(s.key, "."))
-		}
-		return j.addPairs(table, strings.Join(s.key[1:], ".")+"="+s.values[0])
+		return j.addEntry(table, s)
 	}
 	if line, twice := j.lines[name]; twice {
 		return fmt.Errorf("%s is already set on line %d", name, line)
@@ -129,39 +122,49 @@ func (j *job) apply(s setting) error {
 	if accepted, example := accepts(flag); s.kind&accepted == 0 {
 		return fmt.Errorf("%s cannot be %s; write it like %s = %s", name, s.kind, name, example)
 	}
-	if takesPairs(flag) {
-		return j.addPairs(flag, s.values...)
-	}
-	if flag.Changed {
-		return nil
-	}
-	if len(s.values) == 0 && placeholder(flag) == "list" {
-		s.values = []string{""} // an empty list is not the same as none
-	}
-	for _, value := range s.values {
-		if has(flag, Path) && value != "" {
-			value = j.resolve(value)
-		}
-		if err := flag.Value.Set(value); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	flag.Changed = true
-	return nil
+	return j.set(flag, s.values)
 }
 
-func (j *job) addPairs(flag *pflag.Flag, items ...string) error {
-	if _, known := j.given[flag]; !known {
-		j.given[flag] = flag.Value.(collector).GetSlice()
+// addEntry takes one line of a table such as [env].
+func (j *job) addEntry(table *pflag.Flag, s setting) error {
+	key, name := strings.Join(s.key[1:], "."), optionName(s.key[1:])
+	// A line added at the end of a file falls into its last table, and a deadline
+	// taken for a variable would limit nothing.
+	if s.header == 1 && !limitsNothing[name] && (name == commandKey || j.lookup(name) != nil) {
+		return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, or write %[1]q in quotes if it belongs to %[2]s",
+			key, s.key[0])
 	}
-	for _, item := range items {
-		name, _, _ := strings.Cut(item, "=")
-		if slices.ContainsFunc(j.given[flag], func(given string) bool { return strings.HasPrefix(given+"=", name+"=") }) {
-			continue
+	if s.kind == list {
+		return fmt.Errorf("%s must be one value, not a list", strings.Join(s.key, "."))
+	}
+	return j.set(table, []string{key + "=" + s.values[0]})
+}
+
+func (j *job) set(flag *pflag.Flag, values []string) error {
+	kind := option.KindOf(flag)
+	if kind == option.Path || kind == option.Paths {
+		for i := range values {
+			values[i] = j.resolve(values[i])
 		}
-		if err := flag.Value.Set(item); err != nil {
+	}
+	switch {
+	case takesPairs(flag):
+		values = slices.DeleteFunc(pairsIn(flag, values), func(pair string) bool { return slices.Contains(j.overridden[flag], keyOf(pair)) })
+	case kind == option.Paths:
+		paths := flag.Value.(*option.Value)
+		paths.Given = append(values, paths.Given...)
+		return nil
+	case kind == option.Restricted:
+	case flag.Changed:
+		return nil
+	case len(values) == 0:
+		values = []string{""} // an empty list is not the same as none
+	}
+	for _, value := range values {
+		if err := flag.Value.Set(value); err != nil {
 			return fmt.Errorf("%s: %w", flag.Name, err)
 		}
+		flag.Changed = true
 	}
 	return nil
 }
@@ -184,7 +187,7 @@ func (j *job) resolve(path string) string {
 			return filepath.Join(home, rest)
 		}
 	}
-	if filepath.IsAbs(path) {
+	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(j.dir, path)
@@ -192,20 +195,19 @@ func (j *job) resolve(path string) string {
 
 // accepts returns the kinds of value that suit a flag, and an example.
 func accepts(flag *pflag.Flag) (kind, string) {
-	switch placeholder(flag) {
-	case "": // a switch
+	switch option.KindOf(flag) {
+	case option.Switch:
 		return boolean, "true"
-	case "list", "files":
+	case option.Allowed, option.Restricted, option.Paths:
 		return list | text, `["a", "b"]`
-	case "duration":
-		return text | number, `"90s"`
-	case "time":
-		return text | number | dateTime, `"8h"`
-	case "seconds", "number", "dollars":
-		return number, "60"
-	}
-	if takesPairs(flag) {
+	case option.Pairs, option.Variables:
 		return list | text, `["NAME=value"]`
+	case option.Duration:
+		return text | number, `"90s"`
+	case option.Time:
+		return text | number | dateTime, `"8h"`
+	case option.Seconds, option.Number:
+		return number, "60"
 	}
 	return text, `"text"`
 }
