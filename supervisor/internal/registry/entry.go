@@ -36,9 +36,11 @@ type Entry struct {
 	// Attached is set if the supervisor only follows Run, and does not own it.
 	Attached bool `json:"attached,omitzero"`
 	// Lent is set if the sockets are in the folder for other users.
-	Lent  bool               `json:"lent,omitzero"`
-	Grace int64              `json:"grace_ms"`
-	Guard procgroup.Identity `json:"guard"`
+	Lent bool `json:"lent,omitzero"`
+	// OnStop is set if the run has a command to run after its stop.
+	OnStop bool               `json:"on_stop,omitzero"`
+	Grace  int64              `json:"grace_ms"`
+	Guard  procgroup.Identity `json:"guard"`
 	// Supervisor also names the entry and the sockets.
 	Supervisor procgroup.Identity `json:"supervisor"`
 	// Within are the processes above the supervisor, if it is inside a run.
