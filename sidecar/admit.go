@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 // admitBody is the body of /admit and /admit-mcp.
@@ -25,6 +25,9 @@ type admitBody struct {
 	ArgumentsTooLarge bool                      `json:"arguments_omitted,omitzero"`
 }
 
+// callIDHeader carries the id by which the evidence knows a call.
+const callIDHeader = "X-Deadbolt-Call"
+
 // unknownCost is the exact routes' form of cost_unknown.
 const unknownCost = "unknown"
 
@@ -36,7 +39,7 @@ type decisionBody struct {
 	RequestID string         `json:"request_id,omitzero"`
 }
 
-func (s *Server) serveAdmit(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveAdmit(ctx context.Context, c *request) reply {
 	var body admitBody
 	if err := cmp.Or(decodeLoose(c.body, &body), require("tool", body.Tool)); err != nil {
 		return refusal(err)
@@ -54,7 +57,7 @@ func (s *Server) serveAdmit(ctx context.Context, c *call) wire.Reply {
 	})
 }
 
-func (s *Server) serveAdmitAction(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveAdmitAction(ctx context.Context, c *request) reply {
 	action, err := admission.ParseAction(c.body)
 	if err != nil {
 		return refusal(err)
@@ -74,7 +77,7 @@ func (s *Server) serveAdmitAction(ctx context.Context, c *call) wire.Reply {
 	return s.decide(ctx, c, request)
 }
 
-func (s *Server) decide(ctx context.Context, c *call, request admission.Request) wire.Reply {
+func (s *Server) decide(ctx context.Context, c *request, request admission.Request) reply {
 	request.Secret, request.MCP = c.secret, strings.HasPrefix(c.path, "/admit-mcp")
 	if request.DestUnknown = c.query.Has("dest"); request.DestUnknown && c.query.Get("dest") != "unknown" {
 		return malformed("the query parameter dest can only be unknown; a host goes in the body")
@@ -86,22 +89,22 @@ func (s *Server) decide(ctx context.Context, c *call, request admission.Request)
 	decision, err := admit(s, ctx, c, request)
 	switch {
 	case err == nil && decision.Allowed:
-		return wire.Reply{Status: wire.OK, Body: []byte(`{"decision":"allow"}`)}
+		return reply{status: http.StatusOK, body: []byte(`{"decision":"allow"}`)}
 	case err == nil:
 		code := cmp.Or(decision.Code, admission.CodeUnavailable)
 		return success(decisionBody{Decision: "deny", Code: code, Note: decision.Note, RequestID: decision.RequestID})
 	case codeOf(err) == admission.CodeUnavailable && (c.role == roleOperator && request.Action == nil || errors.Is(err, admission.ErrDenied)):
 		// In these cases alone, clients of DeadBolt 2.0 expect a denial and not a 503.
-		reply := success(decisionBody{Decision: "deny", Code: admission.CodeUnavailable})
-		reply.Cause = err.Error()
-		return reply
+		denial := success(decisionBody{Decision: "deny", Code: admission.CodeUnavailable})
+		denial.cause = err.Error()
+		return denial
 	}
 	return refusal(err)
 }
 
 // hold waits for an operator to answer the request that a denial named. Where
 // no approval wait applies, it repeats that denial and records nothing.
-func (s *Server) hold(ctx context.Context, c *call, request admission.Request) (admission.Decision, error) {
+func (s *Server) hold(ctx context.Context, c *request, request admission.Request) (admission.Decision, error) {
 	denied := admission.Decision{Code: admission.CodeNeedsHuman, RequestID: c.query.Get("await")}
 	if !admission.ValidToken(denied.RequestID) {
 		return denied, badRequestf("await must be the request_id of a denial")
@@ -127,7 +130,7 @@ func (s *Server) hold(ctx context.Context, c *call, request admission.Request) (
 
 // approvalWait is the run's, or else the caller's hold_ms, and at most the
 // caller's wait_ms. A caller may choose, because waiting grants nothing.
-func (s *Server) approvalWait(c *call, run string) (time.Duration, error) {
+func (s *Server) approvalWait(c *request, run string) (time.Duration, error) {
 	wait, badHold := c.milliseconds("hold_ms", 0)
 	limit, badLimit := c.milliseconds("wait_ms", admission.MaxTTL)
 	if s.Scope != nil && s.Scope.ApprovalWait != nil {
@@ -136,7 +139,7 @@ func (s *Server) approvalWait(c *call, run string) (time.Duration, error) {
 	return min(wait, limit), cmp.Or(badHold, badLimit)
 }
 
-func (c *call) milliseconds(parameter string, absent time.Duration) (time.Duration, error) {
+func (c *request) milliseconds(parameter string, absent time.Duration) (time.Duration, error) {
 	if !c.query.Has(parameter) {
 		return absent, nil
 	}
@@ -154,7 +157,7 @@ func (s *Server) await(ctx context.Context, request admission.Request) (admissio
 	return s.Gate.Await(ctx, request, nil)
 }
 
-func (s *Server) admit(ctx context.Context, _ *call, request admission.Request) (admission.Decision, error) {
+func (s *Server) admit(ctx context.Context, _ *request, request admission.Request) (admission.Decision, error) {
 	if s.Scope != nil && s.Scope.Admit != nil {
 		return s.Scope.Admit(ctx, request)
 	}

@@ -3,12 +3,12 @@ package sidecar
 import (
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 // CodeForbidden is the code of a credential used on another role's route.
@@ -88,39 +88,39 @@ func codeOf(err error) admission.Code {
 }
 
 // success replies 200 with body as JSON.
-func success(body any) wire.Reply {
+func success(body any) reply {
 	encoded, err := json.Marshal(body, json.Deterministic(true))
 	if err != nil {
 		return refusal(err)
 	}
-	return wire.Reply{Status: wire.OK, Body: encoded}
+	return reply{status: http.StatusOK, body: encoded}
 }
 
 // outcome replies 200 whatever err is, as most of the operator's routes do.
-func outcome(err error) wire.Reply {
+func outcome(err error) reply {
 	if err == nil {
-		return wire.Reply{Status: wire.OK, Body: []byte(`{"ok":true}`)}
+		return reply{status: http.StatusOK, body: []byte(`{"ok":true}`)}
 	}
-	return wire.Reply{Status: wire.OK, Body: []byte(`{"code":"` + codeOf(err) + `","ok":false}`), Cause: err.Error()}
+	return reply{status: http.StatusOK, body: []byte(`{"code":"` + codeOf(err) + `","ok":false}`), cause: err.Error()}
 }
 
 // refusal replies with the error status that goes with err.
-func refusal(err error) wire.Reply {
+func refusal(err error) reply {
 	switch code := codeOf(err); code {
 	case admission.CodeBadRequest:
 		return malformed(err.Error())
 	case admission.CodeUnauthorized:
 		// Every bad secret gets the same words, so they tell nothing of the store.
-		return failure(wire.Unauthorized, code, "the credential is missing, unknown, expired, revoked or another run's")
+		return failure(http.StatusUnauthorized, code, "the credential is missing, unknown, expired, revoked or another run's")
 	default:
-		return failure(wire.Unavailable, admission.CodeUnavailable, err.Error())
+		return failure(http.StatusServiceUnavailable, admission.CodeUnavailable, err.Error())
 	}
 }
 
-func malformed(cause string) wire.Reply {
-	return failure(wire.BadRequest, admission.CodeBadRequest, cause)
+func malformed(cause string) reply {
+	return failure(http.StatusBadRequest, admission.CodeBadRequest, cause)
 }
 
-func failure(status wire.Status, code admission.Code, cause string) wire.Reply {
-	return wire.Reply{Status: status, Body: []byte(`{"code":"` + code + `"}`), Cause: cause}
+func failure(status int, code admission.Code, cause string) reply {
+	return reply{status: status, body: []byte(`{"code":"` + code + `"}`), cause: cause}
 }

@@ -3,9 +3,12 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -32,8 +35,11 @@ type Client struct {
 	Token          string
 	// ApprovalWait is how long Await waits in a run that has no wait of its own.
 	ApprovalWait time.Duration
+	// Dial, if set, makes each connection in place of a [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-	pool pool
+	once        sync.Once
+	connections *http.Transport
 }
 
 // ClientFromEnv returns a client configured by DEADBOLT_SOCK, DEADBOLT_AGENT,
@@ -50,13 +56,13 @@ func ClientFromEnv() *Client {
 
 // Close closes the connections that the client has kept. It can still be used.
 func (c *Client) Close() error {
-	c.pool.close()
+	c.transport().CloseIdleConnections()
 	return nil
 }
 
 // Admit is [admission.Gate.Admit] through the sidecar: an error always comes
 // with a denial. It is never held for an approval, and gives up after ten
-// seconds. A request's own Secret wins over the client's tokens.
+// seconds.
 func (c *Client) Admit(ctx context.Context, request admission.Request) (admission.Decision, error) {
 	return c.admit(ctx, request, url.Values{}, callTimeout)
 }
@@ -91,9 +97,11 @@ func (c *Client) Await(ctx context.Context, request admission.Request, denied ad
 func (c *Client) admit(ctx context.Context, request admission.Request, query url.Values, timeout time.Duration) (admission.Decision, error) {
 	target, body, err := c.encode(request, query)
 	var reply decisionBody
-	var cause string
+	var header http.Header
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	if err == nil {
-		cause, err = c.post(ctx, target, request.Secret, body, timeout, &reply)
+		header, err = c.post(ctx, target, http.Header{}, body, &reply)
 	}
 	switch {
 	case err != nil:
@@ -102,7 +110,7 @@ func (c *Client) admit(ctx context.Context, request admission.Request, query url
 	case reply.Decision != "deny" || !admission.ValidToken(string(reply.Code)):
 		err = unavailablef("the sidecar's reply is not a decision")
 	case reply.Code == admission.CodeUnavailable:
-		err = unavailablef("%s", cmp.Or(cause, "the sidecar cannot use its store"))
+		err = unavailablef("%s", cmp.Or(causeIn(header), "the sidecar cannot use its store"))
 	default:
 		return admission.Decision{Code: reply.Code, RequestID: reply.RequestID, Note: reply.Note}, nil
 	}
@@ -165,7 +173,9 @@ func (c *Client) Watch(ctx context.Context, run string, seen admission.Standing)
 		return admission.Standing{}, badRequestf("%v", err)
 	}
 	var standing admission.Standing
-	if _, err := c.post(ctx, "/watch", "", body, watchTimeout+ioTimeout, &standing); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, watchTimeout+ioTimeout)
+	defer cancel()
+	if _, err := c.post(ctx, "/watch", http.Header{}, body, &standing); err != nil {
 		return admission.Standing{}, err
 	}
 	if standing.Store == "" {

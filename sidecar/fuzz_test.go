@@ -13,13 +13,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 // FuzzRequest feeds a stream to the parser and the routes. Every reply must be
 // well formed, nothing is served without the token, and where net/http also
-// reads a request, it must find the same body. The same stream is also read as
-// a reply.
+// reads a request, it must find the same body.
 func FuzzRequest(f *testing.F) {
 	const token = "operator-secret"
 	for target, body := range map[string]string{
@@ -38,7 +36,6 @@ func FuzzRequest(f *testing.F) {
 		f.Add([]byte(request + strings.ReplaceAll(request, token, "wrong")))
 	}
 	f.Add([]byte("POST /admit HTTP/1.1\nTransfer-Encoding: chunked\n folded\n\n0\r\n\r\n"))
-	f.Add(wire.Reply{Status: wire.OK, Body: []byte(`{"decision":"allow"}`), Cause: "why"}.Append(nil))
 
 	dir := filepath.Join(f.TempDir(), "state")
 	gate, err := admission.Open(f.Context(), admission.Options{Paths: admission.Paths{DB: dir + "/db", Events: dir + "/events"}})
@@ -49,23 +46,23 @@ func FuzzRequest(f *testing.F) {
 	server := &Server{Gate: gate, OperatorToken: token}
 
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		checkAsReply(t, stream)
-		in := wire.NewReader(bytes.NewReader(stream), wire.MaxRequest)
+		in := newMessageReader(bytes.NewReader(stream))
 		peer := bufio.NewReader(bytes.NewReader(stream))
-		for agreed := true; in.Await() == nil; {
-			request, err := in.ReadRequest(io.Discard)
-			if err != nil {
+		for agreed := true; in.await() == nil; {
+			request, refused := in.read(io.Discard)
+			if refused != nil {
 				return
 			}
 			if theirs, err := http.ReadRequest(peer); err != nil {
 				agreed = false
-			} else if body, _ := io.ReadAll(theirs.Body); agreed && !bytes.Equal(body, request.Body) {
-				t.Fatalf("the body is %q here and %q to net/http", request.Body, body)
+			} else if body, _ := io.ReadAll(theirs.Body); agreed && !bytes.Equal(body, request.body) {
+				t.Fatalf("the body is %q here and %q to net/http", request.body, body)
 			}
-			if request.Path == "/watch" {
+			if request.path == "/watch" {
 				continue // it may wait
 			}
-			sent := server.answer(t.Context(), &connection{}, &request).Append(nil)
+			answer := server.answer(t.Context(), &connection{}, request)
+			sent := append(answer.head(), answer.body...)
 			reply, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(sent)), nil)
 			if err != nil {
 				t.Fatalf("the reply %q: %v", sent, err)
@@ -75,30 +72,9 @@ func FuzzRequest(f *testing.F) {
 			if !jsontext.Value(body).IsValid() || reply.StatusCode >= 500 {
 				t.Fatalf("the reply is %q", sent)
 			}
-			if reply.StatusCode == http.StatusOK && request.Path != "/renew" && request.Header.Get(operatorHeader) != token {
+			if reply.StatusCode == http.StatusOK && request.path != "/renew" && request.header.Get(operatorHeader) != token {
 				t.Fatalf("served without the token: %q", sent)
 			}
 		}
 	})
-}
-
-// checkAsReply demands that a client finds a 200, and its body, only where
-// net/http finds the same or nothing.
-func checkAsReply(t *testing.T, stream []byte) {
-	in := wire.NewReader(bytes.NewReader(stream), wire.MaxReply)
-	if in.Await() != nil {
-		return
-	}
-	ours, err := in.ReadReply()
-	if err != nil || ours.Status != wire.OK || len(ours.Body) == 0 {
-		return
-	}
-	theirs, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(stream)), nil)
-	if err != nil {
-		return
-	}
-	defer theirs.Body.Close()
-	if body, _ := io.ReadAll(theirs.Body); theirs.StatusCode != http.StatusOK || !bytes.Equal(body, ours.Body) {
-		t.Fatalf("the reply is 200 %q here, and %d %q to net/http", ours.Body, theirs.StatusCode, body)
-	}
 }

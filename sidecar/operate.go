@@ -9,10 +9,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
-func (s *Server) serveEnsure(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveEnsure(ctx context.Context, c *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Activity optional[bool]   `json:"activity_renewal"`
@@ -24,7 +23,7 @@ func (s *Server) serveEnsure(ctx context.Context, c *call) wire.Reply {
 	return outcome(err)
 }
 
-func (s *Server) serveIssue(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveIssue(ctx context.Context, c *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Deadline optional[int64]  `json:"hard_deadline_at"`
@@ -36,7 +35,7 @@ func (s *Server) serveIssue(ctx context.Context, c *call) wire.Reply {
 	return s.issue(ctx, body.Run.value, body.Deadline, body.Activity.value)
 }
 
-func (s *Server) serveIssueSupervised(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveIssueSupervised(ctx context.Context, c *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Deadline optional[int64]  `json:"hard_deadline_at"`
@@ -47,7 +46,7 @@ func (s *Server) serveIssueSupervised(ctx context.Context, c *call) wire.Reply {
 	return s.issue(ctx, body.Run.value, body.Deadline, false)
 }
 
-func (s *Server) issue(ctx context.Context, run string, deadline optional[int64], activity bool) wire.Reply {
+func (s *Server) issue(ctx context.Context, run string, deadline optional[int64], activity bool) reply {
 	lease := admission.Lease{Activity: activity}
 	if deadline.set {
 		// One negative number is the zero time, which would mean no deadline.
@@ -60,7 +59,7 @@ func (s *Server) issue(ctx context.Context, run string, deadline optional[int64]
 	return outcome(err)
 }
 
-func (s *Server) serveRenew(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveRenew(ctx context.Context, c *request) reply {
 	var body struct {
 		Run optional[string] `json:"agent_id"`
 	}
@@ -74,7 +73,7 @@ func (s *Server) serveRenew(ctx context.Context, c *call) wire.Reply {
 	return outcome(err)
 }
 
-func (s *Server) serveRegisterChild(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveRegisterChild(ctx context.Context, c *request) reply {
 	var body struct {
 		Parent    optional[string] `json:"parent"`
 		Child     optional[string] `json:"child"`
@@ -148,7 +147,7 @@ func (b *policyBody) policy() (p admission.Policy, err error) {
 	return p, err
 }
 
-func (s *Server) servePolicy(ctx context.Context, c *call) wire.Reply {
+func (s *Server) servePolicy(ctx context.Context, c *request) reply {
 	var body policyBody
 	if err := cmp.Or(decodeLoose(c.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusal(err)
@@ -160,7 +159,7 @@ func (s *Server) servePolicy(ctx context.Context, c *call) wire.Reply {
 	return outcome(s.Gate.SetPolicy(ctx, body.Run.value, policy))
 }
 
-func (s *Server) serveSpend(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveSpend(ctx context.Context, c *request) reply {
 	var body struct {
 		Run optional[string] `json:"agent_id"`
 		USD optional[amount] `json:"usd"`

@@ -34,12 +34,7 @@ func (c *connection) whileAwaited(ctx context.Context) (_ context.Context, done 
 	}
 }
 
-// idle reports whether the peer of conn has neither sent anything nor closed its end.
-func idle(conn net.Conn) (ok bool) {
-	raw, err := rawConn(conn)
-	return err == nil && raw.Control(func(fd uintptr) { ok = silent(fd) }) == nil && ok
-}
-
+// silent reports whether the peer has neither sent anything nor closed its end.
 func silent(fd uintptr) bool {
 	_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
 	return errors.Is(err, syscall.EAGAIN)

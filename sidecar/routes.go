@@ -4,11 +4,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
+	"net/http"
+	"net/textproto"
 	"net/url"
 	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 // The headers that select a role and carry its secret.
@@ -33,7 +34,7 @@ const (
 type route struct {
 	roles role     // who may call it
 	query []string // the parameters that it takes
-	serve func(*Server, context.Context, *call) wire.Reply
+	serve func(*Server, context.Context, *request) reply
 }
 
 // lookup is the route table. An unknown route is one that nobody may call.
@@ -67,12 +68,11 @@ func lookup(method, path string) route {
 	return route{}
 }
 
-// call is a request that has passed the entry check.
-type call struct {
+// request is a message that has passed the entry check.
+type request struct {
+	*message
 	conn  *connection
-	path  string
 	query url.Values
-	body  []byte
 	role  role
 	// secret is an admission or supervisor credential that has yet to be
 	// checked: only the body says which run it must be good for.
@@ -80,40 +80,37 @@ type call struct {
 }
 
 // answer is the one entry check.
-func (s *Server) answer(ctx context.Context, c *connection, request *wire.Request) wire.Reply {
-	role, secret := s.identify(c, request.Header)
-	route := lookup(request.Method, request.Path)
+func (s *Server) answer(ctx context.Context, c *connection, m *message) reply {
+	role, secret := s.identify(c, m.header)
+	route := lookup(m.method, m.path)
 	if s.Scope != nil && route.roles != rolesOfWork {
 		route.roles = 0
 	}
 	switch {
 	case role == 0:
-		return failure(wire.Unauthorized, admission.CodeUnauthorized, "send exactly one role header, with a valid secret")
+		return failure(http.StatusUnauthorized, admission.CodeUnauthorized, "send exactly one role header, with a valid secret")
 	case role&route.roles != 0:
 	case role == roleOperator:
-		return failure(wire.NotFound, admission.CodeNotFound, "the operator has no such route")
+		return failure(http.StatusNotFound, admission.CodeNotFound, "the operator has no such route")
 	default:
-		return failure(wire.Forbidden, CodeForbidden, "this role may not call that route")
+		return failure(http.StatusForbidden, CodeForbidden, "this role may not call that route")
 	}
 
-	call := call{conn: c, path: request.Path, body: request.Body, role: role, secret: secret}
-	if request.Query != "" {
-		var err error
-		if call.query, err = url.ParseQuery(request.Query); err != nil {
-			return malformed("the query is malformed: " + err.Error())
-		}
-		// A misspelt cost must not pass as no cost.
-		for name, values := range call.query {
-			if len(values) > 1 || !slices.Contains(route.query, name) {
-				return malformed("the query parameter " + name + " is unknown or repeated")
-			}
+	query, err := url.ParseQuery(m.rawQuery)
+	if err != nil {
+		return malformed("the query is malformed: " + err.Error())
+	}
+	// A misspelt cost must not pass as no cost.
+	for name, values := range query {
+		if len(values) > 1 || !slices.Contains(route.query, name) {
+			return malformed("the query parameter " + name + " is unknown or repeated")
 		}
 	}
-	return route.serve(s, ctx, &call)
+	return route.serve(s, ctx, &request{message: m, conn: c, query: query, role: role, secret: secret})
 }
 
 // identify returns the one role that a request has, or 0.
-func (s *Server) identify(c *connection, header wire.Header) (role, string) {
+func (s *Server) identify(c *connection, header textproto.MIMEHeader) (role, string) {
 	if s.Scope != nil && s.Scope.Caller != nil && !c.identified {
 		c.identified = true
 		if run, ok := s.Scope.Caller(c.Conn); ok {
@@ -145,7 +142,7 @@ func sameSecret(a, b string) bool {
 // subject returns the run that a call is about: the one that it names, or else
 // the one that its caller is inside. It refuses a caller who cannot speak for
 // that run. Whether a well-formed secret is the run's is left to the gate.
-func (s *Server) subject(ctx context.Context, c *call, named optional[string]) (string, error) {
+func (s *Server) subject(ctx context.Context, c *request, named optional[string]) (string, error) {
 	run, inside := named.value, c.conn.inside
 	if run == "" && inside != "" {
 		run = inside
@@ -173,7 +170,7 @@ func (s *Server) subject(ctx context.Context, c *call, named optional[string]) (
 }
 
 // authenticate checks the call's admission credential, if it has one.
-func (s *Server) authenticate(ctx context.Context, c *call, run string) error {
+func (s *Server) authenticate(ctx context.Context, c *request, run string) error {
 	if c.role != roleAdmission {
 		return nil
 	}

@@ -11,12 +11,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 const (
@@ -113,36 +113,29 @@ func exhausted(err error) bool {
 func (s *Server) serveConnection(ctx context.Context, c *connection) {
 	defer c.set.remove(c)
 	defer c.Close()
-	in := wire.NewReader(c, wire.MaxRequest)
-	var out []byte
+	in := newMessageReader(c)
 	for patience := ioTimeout; ; patience = idleTimeout {
 		_ = c.SetReadDeadline(time.Now().Add(patience))
-		if in.Await() != nil {
+		if in.await() != nil {
 			return
 		}
 		_ = c.SetDeadline(time.Now().Add(ioTimeout))
-		request, err := in.ReadRequest(c)
-		if framing, ok := errors.AsType[*wire.Error](err); ok {
-			if framing.Status == wire.RequestTimeout {
-				framing.Cause = "the request was not whole " + ioTimeout.String() + " after it began"
-			}
-			c.refuse(framing)
+		m, refused := in.read(c)
+		if refused != nil {
+			c.refuse(refused)
 			return
 		}
 		if !c.work() {
 			return
 		}
-		reply := s.answer(ctx, c, &request)
-		reply.Close = request.Close || c.set.closing.Load()
-		out = reply.Append(out[:0])
-		if request.Method == "HEAD" { //nolint:usestdlibvars // this package does not link net/http
-			out = out[:len(out)-len(reply.Body)]
+		answer := s.answer(ctx, c, m)
+		answer.last = m.last || c.set.closing.Load()
+		out := answer.head()
+		if m.method != http.MethodHead {
+			out = append(out, answer.body...)
 		}
-		if c.send(out) != nil || reply.Close || !c.wait() {
+		if c.send(out) != nil || answer.last || !c.wait() {
 			return
-		}
-		if cap(out) > wire.MaxRequest {
-			out = nil // a long listing should not stay in memory
 		}
 	}
 }
@@ -170,11 +163,9 @@ func (c *connection) send(reply []byte) error {
 
 // refuse answers a request that cannot be framed. It then discards what is
 // still arriving, because closing on unread input would destroy the reply.
-func (c *connection) refuse(framing *wire.Error) {
-	reply := failure(framing.Status, admission.CodeBadRequest, framing.Cause)
-	reply.Close = true
+func (c *connection) refuse(r *reply) {
 	_ = c.SetDeadline(time.Now().Add(drainTimeout))
-	if _, err := c.Write(reply.Append(nil)); err != nil {
+	if _, err := c.Write(append(r.head(), r.body...)); err != nil {
 		return
 	}
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 // Status is a run as GET /status shows it. Times are Unix seconds, and what a
@@ -42,7 +41,7 @@ func unlessZero[T comparable](value T) *T {
 	return &value
 }
 
-func (s *Server) serveStatus(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveStatus(ctx context.Context, c *request) reply {
 	runs, err := s.selectRuns(ctx, c.query.Get("agent"))
 	if err != nil {
 		return outcome(err)

@@ -1,13 +1,15 @@
 package sidecar
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 	"unicode"
@@ -15,157 +17,111 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 const (
 	// callTimeout outlasts the server's wait for a locked store, so that the
 	// caller learns the cause.
 	callTimeout = admission.DefaultLockWait + ioTimeout
-	// maxKept is how many unused connections a client keeps.
-	maxKept = 64
+	// maxReply bounds a reply's head, and its body, in bytes.
+	maxReply = 1 << 20
 )
 
-// link is a client's connection.
-type link struct {
-	net.Conn
-	in   *wire.Reader
-	out  []byte
-	used time.Time
-}
-
-// pool holds unused links.
-type pool struct {
-	mu   sync.Mutex
-	kept []*link // guarded by mu
-}
-
-// take returns a link that the server is not about to close, or nil. Looking
-// first is what spares a client from ever having to send again.
-func (p *pool) take() *link {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.kept) > 0 {
-		l := p.kept[len(p.kept)-1]
-		p.kept = p.kept[:len(p.kept)-1]
-		if time.Since(l.used) < idleTimeout/2 && idle(l.Conn) {
-			return l
+// transport is used bare, so no redirect is followed, and it has no proxy. It
+// repeats a POST only if not one byte of it was written.
+func (c *Client) transport() *http.Transport {
+	c.once.Do(func() {
+		c.connections = &http.Transport{
+			DialContext:            c.dial,
+			DisableCompression:     true,
+			MaxIdleConnsPerHost:    64,
+			MaxResponseHeaderBytes: maxReply,
+			// A connection is dropped well before the server would close it, even
+			// one that was never used: a request that met that close would be lost.
+			IdleConnTimeout: ioTimeout / 2,
 		}
-		l.Close()
-	}
-	return nil
+	})
+	return c.connections
 }
 
-func (p *pool) put(l *link) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.kept) == maxKept {
-		l.Close()
-		return
-	}
-	l.used = time.Now()
-	p.kept = append(p.kept, l)
-}
-
-func (p *pool) close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, l := range p.kept {
-		l.Close()
-	}
-	p.kept = nil
-}
-
-// post sends one request and decodes a 200 reply into result.
-func (c *Client) post(ctx context.Context, target, secret string, body []byte, timeout time.Duration, result any) (cause string, err error) {
-	var header string
-	if secret = cmp.Or(secret, c.AdmissionToken); secret != "" {
-		header = admissionHeader
-	} else if secret = c.Token; secret != "" {
-		header = operatorHeader
-	}
-	if secret = strings.TrimSpace(secret); strings.ContainsFunc(secret, unicode.IsControl) {
-		return "", &admission.Error{Code: admission.CodeUnauthorized, Message: "the token holds a control character"}
-	}
-	deadline := time.Now().Add(timeout)
-
-	var reply wire.Reply
-	l, err := c.connect(ctx)
-	if err == nil {
-		l.out = wire.AppendPost(l.out[:0], target, header, secret, body)
-		reply, err = c.exchange(ctx, l, deadline)
-	}
-	if err != nil {
-		return "", unavailablef("no answer from the sidecar at %s: %w", cmp.Or(c.Address, DefaultAddress), cmp.Or(ctx.Err(), err))
-	}
-	if reply.Status != wire.OK {
-		return "", statusError(reply)
-	}
-	if err := json.Unmarshal(reply.Body, result); err != nil {
-		return "", unavailablef("the sidecar's reply cannot be read: %w", err)
-	}
-	return reply.Cause, nil
-}
-
-func (c *Client) connect(ctx context.Context) (*link, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if l := c.pool.take(); l != nil {
-		return l, nil
-	}
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	network, target, err := resolve(cmp.Or(c.Address, DefaultAddress))
 	if err != nil {
 		return nil, err
 	}
-	dialer := net.Dialer{Deadline: time.Now().Add(ioTimeout), KeepAlive: -1}
+	dial := c.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	defer cancel()
 	for {
-		conn, err := dialer.DialContext(ctx, network, target)
-		if err == nil {
-			return &link{Conn: conn, in: wire.NewReader(conn, wire.MaxReply)}, nil
-		}
+		conn, err := dial(ctx, network, target)
 		// A Unix socket with a full backlog refuses at once, where TCP would wait.
-		if !errors.Is(err, syscall.EAGAIN) || time.Now().After(dialer.Deadline) {
-			return nil, err
+		if !errors.Is(err, syscall.EAGAIN) || ctx.Err() != nil {
+			return conn, err
 		}
 		time.Sleep(time.Millisecond)
 	}
 }
 
-// exchange sends l.out and reads the reply. It keeps l or closes it.
-func (c *Client) exchange(ctx context.Context, l *link, deadline time.Time) (reply wire.Reply, err error) {
-	uninterrupted := context.AfterFunc(ctx, func() { l.Close() })
-	defer func() {
-		if uninterrupted() && err == nil && !reply.Close && !l.in.Pending() {
-			c.pool.put(l)
-		} else {
-			l.Close()
-		}
-	}()
-	if err := l.SetDeadline(deadline); err != nil {
-		return reply, err
+// post sends one request, decodes a 200 reply into result and returns its header.
+func (c *Client) post(ctx context.Context, target string, header http.Header, body []byte, result any) (http.Header, error) {
+	secret := strings.TrimSpace(cmp.Or(c.AdmissionToken, c.Token))
+	switch {
+	case strings.ContainsFunc(secret, unicode.IsControl):
+		return nil, &admission.Error{Code: admission.CodeUnauthorized, Message: "the token holds a control character"}
+	case c.AdmissionToken != "":
+		header.Set(admissionHeader, secret)
+	case c.Token != "":
+		header.Set(operatorHeader, secret)
 	}
-	if _, err := l.Write(l.out); err != nil {
-		return reply, err
+	response, content, err := c.exchange(ctx, target, header, body)
+	if err != nil {
+		return nil, unavailablef("no answer from the sidecar at %s: %w", cmp.Or(c.Address, DefaultAddress), cmp.Or(ctx.Err(), err))
 	}
-	if err := l.in.Await(); err != nil {
-		return reply, err
+	if response.StatusCode != http.StatusOK {
+		return nil, statusError(response)
 	}
-	return l.in.ReadReply()
+	if err := json.Unmarshal(content, result); err != nil {
+		return nil, unavailablef("the sidecar's reply cannot be read: %w", err)
+	}
+	return response.Header, nil
 }
 
-func statusError(reply wire.Reply) error {
+func (c *Client) exchange(ctx context.Context, target string, header http.Header, body []byte) (*http.Response, []byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://deadbolt"+target, bytes.NewReader(body))
+	if err != nil {
+		return nil, nil, err
+	}
+	request.Header = header
+	response, err := c.transport().RoundTrip(request)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer response.Body.Close()
+	content, err := io.ReadAll(io.LimitReader(response.Body, maxReply+1))
+	if len(content) > maxReply {
+		err = fmt.Errorf("the reply is over %d bytes", maxReply)
+	}
+	return response, content, err
+}
+
+func statusError(response *http.Response) error {
 	code := admission.CodeUnavailable
-	switch reply.Status {
-	case wire.BadRequest, wire.ContentTooLarge:
+	switch response.StatusCode {
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
 		code = admission.CodeBadRequest
-	case wire.Unauthorized:
+	case http.StatusUnauthorized:
 		code = admission.CodeUnauthorized
-	case wire.Forbidden:
+	case http.StatusForbidden:
 		code = CodeForbidden
 	}
-	return &admission.Error{Code: code, Message: fmt.Sprintf("the sidecar answered %d: %s", reply.Status, cmp.Or(reply.Cause, string(code)))}
+	cause := cmp.Or(causeIn(response.Header), string(code))
+	return &admission.Error{Code: code, Message: fmt.Sprintf("the sidecar answered %d: %s", response.StatusCode, cause)}
 }
+
+func causeIn(header http.Header) string { return asciiLine(header.Get(causeHeader)) }
 
 func unavailablef(format string, args ...any) error { return unavailable(fmt.Errorf(format, args...)) }
 

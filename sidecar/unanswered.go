@@ -3,11 +3,11 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"net/http"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 type unansweredBody struct {
@@ -15,7 +15,7 @@ type unansweredBody struct {
 	Calls optional[map[string]int64] `json:"calls"`
 }
 
-func (s *Server) serveUnanswered(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveUnanswered(ctx context.Context, c *request) reply {
 	var body unansweredBody
 	if err := cmp.Or(decodeStrict(c.body, &body), require("calls", body.Calls)); err != nil {
 		return refusal(err)
@@ -40,9 +40,11 @@ func (c *Client) Unanswered(ctx context.Context, run string, calls map[string]in
 		OK   bool           `json:"ok"`
 		Code admission.Code `json:"code"`
 	}
-	cause, err := c.post(ctx, "/unanswered", "", body, callTimeout, &reply)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	header, err := c.post(ctx, "/unanswered", http.Header{}, body, &reply)
 	if err == nil && !reply.OK {
-		return &admission.Error{Code: cmp.Or(reply.Code, admission.CodeUnavailable), Message: cause}
+		return &admission.Error{Code: cmp.Or(reply.Code, admission.CodeUnavailable), Message: causeIn(header)}
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/internal/wire"
 )
 
 const (
@@ -25,7 +24,7 @@ type watchBody struct {
 
 // serveWatch replies with a run's standing once it differs from what the
 // caller has seen, or after watchTimeout.
-func (s *Server) serveWatch(ctx context.Context, c *call) wire.Reply {
+func (s *Server) serveWatch(ctx context.Context, c *request) reply {
 	var body watchBody
 	if err := decodeLoose(c.body, &body); err != nil {
 		return refusal(err)
@@ -47,7 +46,7 @@ func (s *Server) serveWatch(ctx context.Context, c *call) wire.Reply {
 	return success(standing)
 }
 
-func (s *Server) awaitChange(ctx context.Context, c *call, run string, seen admission.Standing) (admission.Standing, error) {
+func (s *Server) awaitChange(ctx context.Context, c *request, run string, seen admission.Standing) (admission.Standing, error) {
 	waiting, done := c.conn.whileAwaited(ctx)
 	defer done()
 	patience := watchTimeout
@@ -76,7 +75,7 @@ func (s *Server) awaitChange(ctx context.Context, c *call, run string, seen admi
 }
 
 // standing checks the credential each time, so that revoking it ends a watch.
-func (s *Server) standing(ctx context.Context, c *call, run string) (admission.Standing, error) {
+func (s *Server) standing(ctx context.Context, c *request, run string) (admission.Standing, error) {
 	if err := s.authenticate(ctx, c, run); err != nil {
 		return admission.Standing{}, err
 	}

@@ -48,7 +48,7 @@ func benchGateOverUnix(b *B) {
 	store := newGateStore(b)
 	worker := store.worker("worker")
 	ours, opa := store.serve(store.Path("gate.sock")).asking(worker), serveOPA(b, store.Path("opa.sock"))
-	client := &sidecar.Client{Address: ours.address}
+	client := &sidecar.Client{Address: ours.address, AdmissionToken: worker.Secret}
 	b.Cleanup(func() { client.Close() })
 
 	calls := inBlocks(b, 20, 500, ours.keptCall(), opa.keptCall(), admitCall(b, client.Admit, worker))

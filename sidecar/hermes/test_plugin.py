@@ -242,6 +242,7 @@ class Plugin(GateCase):
                 self.assert_denied(request, "sidecar_rejected")
             for status, body in (
                 (b"200", b"allow"),
+                (b"200", b'{"decision":"allow","code":"killed"}'),
                 (b"200", b'{"decision":"deny","decision":"allow"}'),
                 (b"200 OK\r\nContent-Length: 99", allow),
             ):

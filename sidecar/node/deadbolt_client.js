@@ -59,9 +59,13 @@ function ensure(agentId) {
 }
 
 /** @type {typeof Api.policy} */
-function policy(agentId, fields) {
-  const given = Object.entries(fields ?? {}).filter(([, value]) => value !== null);
-  return request("/policy", { ...Object.fromEntries(given), agent_id: agentId }).catch(denial);
+async function policy(agentId, fields) {
+  try {
+    const given = members("a policy", fields ?? {}).filter(([, value]) => value !== null);
+    return await request("/policy", { ...Object.fromEntries(given), agent_id: agentId });
+  } catch (error) {
+    return denial(error);
+  }
 }
 
 /** @type {typeof Api.spend} */
@@ -244,7 +248,7 @@ const lastUsed = new WeakMap();
  * @returns {Promise<Record<string, unknown>>}
  */
 async function request(route, body, heldMs = 0) {
-  const content = body && JSON.stringify(body);
+  const content = body && JSON.stringify(body, refuseLoss);
   const address = process.env.DEADBOLT_SOCK || "~/.deadbolt/deadbolt.sock";
   try {
     const options = { agent, path: route, method: body ? "POST" : "GET", headers: headers(), ...resolve(address) };
@@ -254,6 +258,17 @@ async function request(route, body, heldMs = 0) {
     const code = error instanceof GateError ? error.code : undefined;
     throw new GateError(`no usable answer from ${address}: ${/** @type {Error} */ (error).message}`, code);
   }
+}
+
+/**
+ * Throws for what JSON.stringify would turn into null, {} or nothing: a limit or a destination must not vanish that way.
+ * @param {string} key
+ * @param {unknown} value
+ */
+function refuseLoss(key, value) {
+  const lost = typeof value === "number" ? !Number.isFinite(value) : ["function", "symbol"].includes(typeof value);
+  if (lost || util.types.isMap(value) || util.types.isPromise(value)) throw new TypeError(`JSON cannot hold ${key}`);
+  return value;
 }
 
 /** @returns {http.OutgoingHttpHeaders} */

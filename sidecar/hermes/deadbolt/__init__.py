@@ -224,8 +224,8 @@ def _denial(port: int, envelope: bytes) -> str | None:
         log.warning("the sidecar answered %d: %r", response.status, response.getheader("X-Deadbolt-Cause"))
         return "sidecar_rejected"
     reply = json.loads(body, object_pairs_hook=_distinct)
-    if response.length or reply["decision"] not in ("allow", "deny"):
-        raise ValueError("the sidecar's reply is cut short, or holds no decision")
+    if response.length or reply["decision"] != ("deny" if reply.get("code") else "allow"):
+        raise ValueError("the sidecar's reply is cut short, or is neither a plain allow nor a denial with a code")
     return None if reply["decision"] == "allow" else str(reply["code"])[:128]
 
 

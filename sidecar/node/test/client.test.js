@@ -32,6 +32,15 @@ test("operator calls", async () => {
   assert.notEqual((await client.policy(run, { spend_cap: NaN })).ok, true);
 });
 
+test("a limit or a destination that JSON would lose is refused", async () => {
+  const run = await newRun("lossy");
+  const prices = new Map([["t", 1]]);
+  for (const fields of [{ spend_cap: NaN }, { max_calls: Infinity }, { prices }, { tools: () => [] }, prices]) {
+    assert.deepEqual(await client.policy(run, fields), denial("bad_request"));
+  }
+  for (const dest of [NaN, () => "a.test"]) assert.deepEqual(await client.admit(run, "t", dest), denial("bad_request"));
+});
+
 test("a body may be async, and what it throws is passed on", async () => {
   const run = await newRun("bodies");
   const outcome = await client.dispatch(run, "t", async () => 7);

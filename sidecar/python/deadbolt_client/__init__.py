@@ -12,16 +12,15 @@ any thread, and after a fork.
 
 from __future__ import annotations
 
+import inspect
 import os
 import time
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat
+from urllib.parse import quote, urlencode
 
 from . import _envelope
 from ._transport import GateError, in_thread, request, sock_path
-
-TYPE_CHECKING = False  # typing takes longer to import than this package
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any, SupportsFloat
 
 __version__ = "0.0.0-dev"  # set by the release
 
@@ -45,7 +44,6 @@ __all__ = [
 ]
 
 _MAX_WAIT_SECS = 86400  # for an operator
-_CO_COROUTINE = 0x80  # from inspect, which is slow to import
 
 
 def admit(
@@ -168,8 +166,6 @@ def register_child(parent: str, child: str, swarm_task_id: str | None = None) ->
 
 def status(agent_id: str | None = None) -> dict[str, Any]:
     """Return ``{"agents": [...]}`` for one run or all, or ``{"code": ...}`` on failure."""
-    from urllib.parse import quote
-
     query = "" if agent_id is None else "?agent=" + quote(agent_id, safe="", errors="replace")
     try:
         return request("/status" + query)
@@ -212,8 +208,6 @@ def _decide(path: str, body: dict[str, Any]) -> dict[str, Any]:
     # Inside a run, a request that awaits an operator can be waited for. The run
     # sets the wait, and answers at once if it has none.
     if (pending := reply.get("request_id")) and not reply.get("note") and "DEADBOLT_AGENT" in os.environ:
-        from urllib.parse import urlencode
-
         query = urlencode({"await": pending, "wait_ms": _MAX_WAIT_SECS * 1000}, errors="replace")
         reply = request(path + ("&" if "?" in path else "?") + query, body, held_secs=_MAX_WAIT_SECS)
     code = reply.get("code")
@@ -262,7 +256,7 @@ def _require_plain(body: Any) -> None:
     _require_callable(body)
     for function in (body, getattr(body, "func", None), type(body).__call__):  # func is a partial's
         code = getattr(function, "__code__", None)
-        if code is not None and code.co_flags & _CO_COROUTINE:
+        if code is not None and code.co_flags & inspect.CO_COROUTINE:
             raise TypeError("body is a coroutine function; use dispatch_async or dispatch_action_async")
 
 
@@ -278,8 +272,6 @@ def _run(decision: dict[str, Any], body: Callable[[], Any]) -> dict[str, Any]:
 
 
 async def _run_async(admission: Callable[[], dict[str, Any]], body: Callable[[], Any]) -> dict[str, Any]:
-    import inspect
-
     decision = await in_thread(admission)
     if decision.get("decision") != "allow":
         return {"executed": False, "decision": decision}

@@ -7,12 +7,9 @@ Only values that JSON carries unchanged are copied, so the two cannot differ.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ._transport import encode
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 MAX_BYTES = 32768
 MAX_DEPTH = 32

@@ -1,8 +1,5 @@
 """One JSON request to the sidecar, over a kept connection.
 
-This speaks the little HTTP that the sidecar does. http.client would triple both
-the time of an admission and the time to import the package.
-
 A request is written once. A kept connection is checked before the write, and a
 failure after it is never retried: the gate may have charged for the first.
 """
@@ -10,33 +7,32 @@ failure after it is never retried: the gate may have charged for the first.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
+import logging
 import math
 import os
 import socket
 from collections import deque
+from collections.abc import Callable
 from contextvars import ContextVar
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from threading import Event
 from time import monotonic
+from typing import Any, TypeVar
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from threading import Event
-    from typing import Any, TypeVar
-
-    T = TypeVar("T")
+T = TypeVar("T")
 
 TIMEOUT_SECS = 5.0  # for a whole request
-MAX_HEAD = 1 << 14
 MAX_BODY = 1 << 20
 MAX_IDLE = 32
 MAX_IDLE_SECS = 60.0  # well short of the sidecar's own limit, so that the two never race
 
-_REFUSALS = {b"401": "unauthorized", b"403": "forbidden"}
+_REFUSALS = {401: "unauthorized", 403: "forbidden"}
 
 # Kept connections, newest last, with their process, address and time of last
 # use. A deque's operations are atomic, so there is no lock for a fork to inherit.
-_idle: deque[tuple[socket.socket, int, str, float]] = deque()
+_idle: deque[tuple[_Socket, int, str, float]] = deque()
 
 _cancelled: ContextVar[Event] = ContextVar("deadbolt_cancelled")
 
@@ -50,10 +46,24 @@ class GateError(Exception):
 
     def report(self) -> str:
         """Log the cause, for which results have no place, and return the code."""
-        import logging
-
         logging.getLogger("deadbolt").info("%s: %s", self.code, self)
         return self.code
+
+
+class _Socket(socket.socket):
+    """A socket whose reads share one deadline. A plain timeout would begin again with each byte."""
+
+    deadline = 0.0
+    held = False  # the sidecar is waiting for an operator
+
+    def recv_into(self, *args: Any, **kwargs: Any) -> int:
+        self.settimeout(0.05)
+        while monotonic() < self.deadline:
+            if self.held and abandoned():
+                raise ConnectionAbortedError("the call was cancelled")  # hanging up leaves a later approval unused
+            with contextlib.suppress(socket.timeout):
+                return super().recv_into(*args, **kwargs)
+        raise TimeoutError("timed out")
 
 
 def sock_path() -> str:
@@ -70,9 +80,8 @@ def encode(value: object) -> bytes:
 async def in_thread(function: Callable[[], T]) -> T:
     """Like asyncio.to_thread, but the thread can tell that its task was cancelled."""
     import asyncio
-    import threading
 
-    cancelled = threading.Event()
+    cancelled = Event()
 
     def work() -> T:
         _cancelled.set(cancelled)
@@ -99,29 +108,26 @@ def request(
     held_secs is how long the sidecar was asked to wait for an operator.
     """
     try:
-        content = b"" if body is None else encode(body)
+        content = None if body is None else encode(body)
     except (TypeError, ValueError, RecursionError) as error:
         raise GateError(f"the request cannot be written as JSON: {error}", "bad_request") from error
-    head = (
-        f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nHost: localhost\r\n{_credential_line(credential)}"
-        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
-    )
+    headers = {"Content-Type": b"application/json", **_credential_header(credential)}
     address = sock_path()
     try:
-        status, headers, content = _exchange(address, head.encode() + content, held_secs)
-        if not status.startswith(b"2"):
-            cause = headers.get(b"x-deadbolt-cause", b"no cause given")
-            code = _REFUSALS.get(status, "store_unavailable")
-            raise GateError(f"{address} answered {int(status)}: {repr(cause)[2:-1]}", code)
-        reply = _decoder.decode(content.decode())
-    except (OSError, ValueError, RecursionError) as error:
+        response, answer = _exchange(address, path, content, headers, held_secs)
+        if not 200 <= response.status < 300:
+            cause = response.getheader("X-Deadbolt-Cause", "no cause given")
+            code = _REFUSALS.get(response.status, "store_unavailable")
+            raise GateError(f"{address} answered {response.status}: {ascii(cause)[1:-1]}", code)
+        reply = _decoder.decode(answer.decode())
+    except (OSError, HTTPException, ValueError, RecursionError) as error:
         raise GateError(f"no usable answer from {address}: {error}") from error
     if not isinstance(reply, dict):
         raise GateError(f"the answer from {address} is not a JSON object")
     return reply
 
 
-def _credential_line(credential: tuple[str, str] | None) -> str:
+def _credential_header(credential: tuple[str, str] | None) -> dict[str, bytes]:
     if credential is not None:
         header, secret = credential
     elif (scoped := os.environ.get("DEADBOLT_ADMISSION_TOKEN")) is not None:
@@ -129,45 +135,52 @@ def _credential_line(credential: tuple[str, str] | None) -> str:
     elif operator := os.environ.get("DEADBOLT_TOKEN"):
         header, secret = "X-Deadbolt-Token", operator
     else:
-        return ""
+        return {}
     if not isinstance(secret, str) or not secret.strip().isprintable():
         raise GateError(f"the secret for {header} is not one line of text")
-    return f"{header}: {secret.strip()}\r\n"
+    return {header: secret.strip().encode()}
 
 
-def _exchange(address: str, message: bytes, held_secs: float) -> tuple[bytes, dict[bytes, bytes], bytes]:
+def _exchange(
+    address: str, path: str, content: bytes | None, headers: dict[str, bytes], held_secs: float
+) -> tuple[HTTPResponse, bytes]:
     deadline = monotonic() + held_secs + TIMEOUT_SECS
-    connection = _take_idle(address) or _connect(address)
+    sock = _take_idle(address) or _connect(address)
+    sock.deadline = deadline
+    sock.held = held_secs > 0
+    connection = HTTPConnection("localhost")
+    connection.auto_open = 0  # it must never dial that name
+    connection.sock = sock
     keep = False
     try:
-        connection.settimeout(TIMEOUT_SECS)
-        connection.sendall(message)
-        if held_secs:
-            _await_operator(connection, deadline)
-        status, headers, content, keep = _read_reply(connection, deadline)
+        sock.settimeout(TIMEOUT_SECS)
+        connection.request("GET" if content is None else "POST", path, content, headers)
+        with connection.getresponse() as response:
+            answer = _read_body(response)
+        keep = not response.will_close
     finally:
         # A relative path may name another socket after a chdir.
-        if keep and len(_idle) < MAX_IDLE and (address[0] == "/" or connection.family != socket.AF_UNIX):
-            _idle.append((connection, os.getpid(), address, monotonic()))
+        if keep and len(_idle) < MAX_IDLE and (address[0] == "/" or sock.family != socket.AF_UNIX):
+            _idle.append((sock, os.getpid(), address, monotonic()))
         else:
-            connection.close()
-    return status, headers, content
+            sock.close()
+    return response, answer
 
 
-def _await_operator(connection: socket.socket, deadline: float) -> None:
-    """Wait for the reply to begin. Hanging up early leaves a later approval unused."""
-    connection.settimeout(0.05)
-    while monotonic() < deadline:
-        if abandoned():
-            raise ConnectionAbortedError("the call was cancelled")
-        try:
-            connection.recv(1, socket.MSG_PEEK)
-        except socket.timeout:
-            continue
-        return
+def _read_body(response: HTTPResponse) -> bytes:
+    """Read the whole body, refusing the doubtful lengths that http.client lets pass."""
+    lengths = response.headers.get_all("Content-Length", [])
+    if len(lengths) > 1 or not all(length.strip().isdigit() for length in lengths):
+        raise ValueError("the reply's length is not stated plainly, once")
+    if response.length and len(response.peek()) > response.length:
+        raise ValueError("the reply is longer than it says")
+    body = response.read(MAX_BODY + 1)
+    if len(body) > MAX_BODY or response.length:
+        raise ValueError(f"the reply is cut short, or over {MAX_BODY} bytes")
+    return body
 
 
-def _take_idle(address: str) -> socket.socket | None:
+def _take_idle(address: str) -> _Socket | None:
     while True:
         try:
             connection, pid, kept_for, last_used = _idle.pop()
@@ -189,11 +202,13 @@ def _close_idle() -> None:
     _take_idle("")  # no connection is kept for this address
 
 
-def _connect(address: str) -> socket.socket:
+def _connect(address: str) -> _Socket:
     family, target = _resolve(address)
-    connection = socket.socket(family)
+    connection = _Socket(family)
     try:
         connection.settimeout(TIMEOUT_SECS)
+        if family != socket.AF_UNIX:  # head and body are sent apart
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.connect(target)
     except BaseException:
         connection.close()
@@ -213,53 +228,6 @@ def _resolve(address: str) -> tuple[int, str | tuple[str, int]]:
     if "://" in address or (has_port and "/" not in address):
         raise ValueError("DEADBOLT_SOCK must be a socket path, 127.0.0.1:PORT or [::1]:PORT")
     return socket.AF_UNIX, address
-
-
-def _read_reply(connection: socket.socket, deadline: float) -> tuple[bytes, dict[bytes, bytes], bytes, bool]:
-    """Return the status, headers and body, and whether the connection can serve again."""
-
-    def receive() -> bytes:
-        left = deadline - monotonic()
-        if left <= 0:
-            raise TimeoutError("timed out")
-        connection.settimeout(left)
-        return connection.recv(1 << 16)
-
-    data = b""
-    while (end := data.find(b"\r\n\r\n", 0, MAX_HEAD)) < 0:
-        if len(data) >= MAX_HEAD or not (more := receive()):
-            raise ValueError("the connection closed early, or the reply is not HTTP")
-        data += more
-    version, status, headers = _parse_head(data[:end])
-
-    declared = headers.get(b"content-length")
-    length = MAX_BODY + 1 if declared is None else int(declared)  # with none, the body ends with the stream
-    if declared is not None and length > MAX_BODY:
-        raise ValueError(f"the reply is over {MAX_BODY} bytes")
-    content = bytearray(data[end + 4 :])
-    while len(content) < length and (more := receive()):
-        content += more
-    if len(content) > MAX_BODY or (declared is not None and len(content) != length):
-        raise ValueError(f"the reply is cut short, longer than it says, or over {MAX_BODY} bytes")
-    keep = declared is not None and version == b"HTTP/1.1" and b"close" not in headers.get(b"connection", b"").lower()
-    return status, headers, bytes(content), keep
-
-
-def _parse_head(head: bytes) -> tuple[bytes, bytes, dict[bytes, bytes]]:
-    first, *lines = head.split(b"\r\n")
-    version, status = first[:8], first[8:13].strip()
-    if version not in (b"HTTP/1.1", b"HTTP/1.0") or len(status) != 3 or not status.isdigit() or status < b"200":
-        raise ValueError("the reply is not HTTP")
-    headers: dict[bytes, bytes] = {}
-    for line in lines:
-        name, _, value = line.partition(b":")
-        name = name.lower()
-        if name == b"transfer-encoding" or (
-            name == b"content-length" and (name in headers or not value.strip().isdigit())
-        ):
-            raise ValueError("the reply's length is not stated plainly, once")
-        headers[name] = value.strip()
-    return version, status, headers
 
 
 def _distinct(members: list[tuple[str, Any]]) -> dict[str, Any]:
