@@ -10,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 )
 
 // Defaults for the zero values of [Config].
@@ -58,6 +59,12 @@ type Config struct {
 	Policy admission.Policy
 	// Tool, if set, is what the launch must be admitted as. Clipping it stops the run.
 	Tool string
+	// Hooks is the coding agent that Command starts, whose own tools are then
+	// gated. Empty goes by the command's name; see also [NoHooks]. The agent calls
+	// this program's file for each tool, and is answered before main runs.
+	Hooks hook.Host
+	// Notice, if set, is told before the start which of the agent's calls are gated.
+	Notice func(line string)
 	// ApprovalWait is how long a call that needs approval is held for one.
 	ApprovalWait time.Duration
 	// OnRequest is a shell command, run for each new request for approval with
@@ -91,7 +98,7 @@ type Config struct {
 	// Scratch names files and folders that are removed when the run has ended.
 	Scratch []string
 	// Finally is run as the command's user just before that. If it fails,
-	// Scratch is kept.
+	// Scratch is kept. Gemini CLI's hook needs it for itself.
 	Finally []string
 	// Report, if set, receives the report as one line of JSON, even if this
 	// process is gone by then.
@@ -134,22 +141,33 @@ type Restart struct {
 	Limit int
 }
 
-// complete fills in the defaults, and refuses what can be refused unseen.
-func (c *Config) complete() error {
+// complete fills in the defaults.
+func (c *Config) complete() {
 	c.Grace = max(0, cmp.Or(c.Grace, DefaultGrace))
 	c.LeaseTTL = cmp.Or(c.LeaseTTL, DefaultLeaseTTL)
 	c.OnStopTimeout = cmp.Or(c.OnStopTimeout, DefaultOnStopTimeout)
 	c.Health.Interval = min(cmp.Or(c.Health.Interval, DefaultHealthInterval), c.LeaseTTL/3)
 	c.Health.Timeout = min(cmp.Or(c.Health.Timeout, DefaultHealthInterval), c.LeaseTTL/3)
 	c.NoRunEnv = c.NoRunEnv || c.Attach
+}
 
+// Validate refuses what is malformed, and what would be without effect. It looks
+// at no store, and [Start] calls it too.
+func (c Config) Validate() error {
+	if _, err := c.agent(); err != nil {
+		return err
+	}
 	switch {
-	case c.LeaseTTL < time.Second || c.LeaseTTL > 24*time.Hour:
+	case c.LeaseTTL != 0 && (c.LeaseTTL < time.Second || c.LeaseTTL > 24*time.Hour):
 		return fmt.Errorf("a lease of %v is out of range: use 1s to 24h", c.LeaseTTL)
 	case !c.Deadline.IsZero() && !c.Deadline.After(time.Now()):
 		return fmt.Errorf("the deadline %s has passed: give a later one", c.Deadline.Format(time.RFC3339))
 	case c.Health.Command != "" && c.Health.URL != "":
 		return errors.New("a run has one health check: give a command or a URL, not both")
+	case c.Health.Command == "" && c.Health.URL == "" && c.Health != Health{}:
+		return errors.New("there is no health check to time: give --health-cmd or --health-url")
+	case c.Policy.Dest == nil && len(c.Policy.OfflineTools) > 0:
+		return errors.New("--offline-tools limits nothing without --dest; to allow no destination, add --dest ''")
 	case c.Attach && c.ID == "":
 		return errors.New("there is no run to attach to: give its id")
 	case c.Sidecar != nil && c.OnRequest != "":

@@ -19,12 +19,7 @@ var withheld = [...]string{
 	"DEADBOLT_SOCK", "DEADBOLT_ADMISSION_TOKEN",
 }
 
-// Environ returns the command's environment, without the run's own variables.
-func (c Config) Environ() []string {
-	account, _ := c.Account() // Start reports an unknown user
-	return c.environ(account)
-}
-
+// environ returns the command's environment, without the run's own variables.
 func (c Config) environ(account *user.User) []string {
 	env := []string{}
 	switch {
@@ -50,8 +45,8 @@ func without(env, names []string) []string {
 	return slices.DeleteFunc(env, func(v string) bool { return slices.Contains(names, protocol.NameOf(v)) })
 }
 
-// Account returns the user to run as, or nil for this one.
-func (c Config) Account() (*user.User, error) {
+// account returns the user to run as, or nil for this one.
+func (c Config) account() (*user.User, error) {
 	if c.User == "" {
 		return nil, nil
 	}

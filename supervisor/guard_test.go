@@ -15,7 +15,7 @@ import (
 func TestNothingStartsBeforeSignalsAreCaught(t *testing.T) {
 	store := admission.Paths{DB: filepath.Join(t.TempDir(), "state", "db")}
 	// Any other containment would make this process a subreaper.
-	p, err := makePlan(Config{Command: []string{"true"}, Store: store, Containment: procgroup.Group}, nil)
+	p, err := makePlan(t.Context(), Config{Command: []string{"true"}, Store: store, Containment: procgroup.Group}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

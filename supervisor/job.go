@@ -65,7 +65,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 // an [*admission.Error] if the gate refused. See also [ExitStatus].
 func Start(ctx context.Context, cfg Config) (*Job, error) {
 	tty := terminal.Open()
-	p, err := makePlan(cfg, tty)
+	p, err := makePlan(ctx, cfg, tty)
 	if err != nil {
 		tty.Close()
 		cleanup.Abandon(p, err)
@@ -195,8 +195,9 @@ func (j *Job) begin(s protocol.Started) {
 }
 
 // makePlan returns a plan even with an error, for the report.
-func makePlan(cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
-	err := cfg.complete()
+func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
+	err := cfg.Validate()
+	cfg.complete()
 	p := &protocol.Plan{
 		ID: cmp.Or(cfg.ID, NewID()), Name: cfg.Name, Labels: cfg.Labels, Policy: cfg.Policy, Tool: cfg.Tool,
 		ApprovalWait: cfg.ApprovalWait, OnRequest: cfg.OnRequest,
@@ -223,9 +224,17 @@ func makePlan(cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
 		p.OperatorEnv = without(os.Environ(), protocol.Secrets(p.Store))
 	}
 
-	account, err := cfg.Account()
+	account, err := cfg.account()
 	if err != nil {
 		return p, err
+	}
+	notice, err := cfg.installHook(ctx, account)
+	p.Scratch, p.Finally = cfg.Scratch, cfg.Finally
+	if err != nil {
+		return p, err
+	}
+	if notice != "" && cfg.Notice != nil {
+		cfg.Notice(notice)
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
 	if p.Exec.User, err = credentialOf(account); err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -42,7 +41,8 @@ if the command cannot be executed or is not found.`,
 	file := fs.StringP("file", "f", "", "read the command and options from this TOML `file`; flags override it")
 	var cfg supervisor.Config
 	finishRun, finishJob := addRunFlags(fs, &cfg), addJobFlags(fs, &cfg)
-	hooks := fs.String("hooks", "", "gate the tools of this coding `agent`: claude, codex, gemini or none (default: by the command's name)")
+	fs.StringVar((*string)(&cfg.Hooks), "hooks", "",
+		"gate the tools of this coding `agent`: claude, codex, gemini or none (default: by the command's name)")
 	reportPath := option.Add(fs, option.Path, "report", "write how the run ended to this `file`, as JSON", nil)
 	quiet := fs.BoolP("quiet", "q", false, "print nothing but failures")
 
@@ -63,6 +63,9 @@ if the command cannot be executed or is not found.`,
 			return err
 		}
 		cfg.Command, cfg.Dedicated = command, true
+		if err := cfg.Validate(); err != nil {
+			return usageError{err}
+		}
 		cfg.Stdin, cfg.Stdout, cfg.Stderr = os.Stdin, os.Stdout, os.Stderr
 		cfg.Report, err = openReport(reportPath.String())
 		return err
@@ -75,15 +78,7 @@ if the command cannot be executed or is not found.`,
 		if *quiet {
 			notices = io.Discard
 		}
-		gated, err := installHooks(cmd, &cfg, *hooks)
-		if errors.As(err, new(exitError)) {
-			return err
-		} else if err != nil {
-			return exitError{supervisor.ExitFailed, err}
-		}
-		if gated != "" {
-			fmt.Fprintln(notices, "deadbolt:", admission.Printable(gated))
-		}
+		cfg.Notice = func(line string) { fmt.Fprintln(notices, "deadbolt:", admission.Printable(line)) }
 		cfg.ID = cmp.Or(cfg.ID, supervisor.NewID())
 		return runJob(cmd, cfg, notices)
 	}

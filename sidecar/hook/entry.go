@@ -12,20 +12,24 @@ const (
 	// approval or a pause, because Gemini CLI runs the call when it passes.
 	HostTimeout = 7 * 24 * time.Hour
 
-	// installedTimeout is the hook's limit under HostTimeout.
-	installedTimeout = HostTimeout - time.Hour
+	// InstalledTimeout is the hook's limit under HostTimeout.
+	InstalledTimeout = HostTimeout - time.Hour
 )
 
 // Name is what the hook is called in a host that names hooks.
 const Name = "deadbolt"
+
+// Args returns the arguments with which an installed hook is called.
+func (h Host) Args() []string {
+	return []string{"hook", string(h), "--timeout", fmt.Sprintf("%dh", InstalledTimeout/time.Hour)}
+}
 
 // Command returns the shell command by which the host calls the hook, given the
 // path of the deadbolt binary. Status 2 with a reason is the one failure that
 // every host takes for a denial, so the shell turns any other into it.
 func (h Host) Command(binary string) string {
 	quoted := "'" + strings.ReplaceAll(binary, "'", `'\''`) + "'"
-	command := fmt.Sprintf("%s hook %s --timeout %dh || { [ $? = 2 ] || echo 'DeadBolt denied: the hook failed.' >&2; exit 2; }",
-		quoted, h, installedTimeout/time.Hour)
+	command := quoted + " " + strings.Join(h.Args(), " ") + " || { [ $? = 2 ] || echo 'DeadBolt denied: the hook failed.' >&2; exit 2; }"
 	if h == Gemini {
 		// The others can be told to block when the shell itself dies. This one
 		// must outlive the signal that stops a run.

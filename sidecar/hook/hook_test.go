@@ -97,7 +97,7 @@ func TestEveryEndingComesInTime(t *testing.T) {
 				time.Sleep(59 * time.Minute)
 				return allowed(ctx, req)
 			},
-			timeout: installedTimeout, after: 59 * time.Minute,
+			timeout: InstalledTimeout, after: 59 * time.Minute,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

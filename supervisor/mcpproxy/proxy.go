@@ -142,6 +142,7 @@ func (s *session) start(ctx context.Context) error {
 	s.shut = sync.OnceFunc(func() { close(s.serverShut) })
 	s.relay.server.file, s.relay.server.broken, s.output.file = toServer, s.shut, fromServer
 	s.Run.Stdin, s.Run.Stdout, s.Run.NoRunEnv = stdin, stdout, true
+	s.Run.Hooks = supervisor.NoHooks // as in "claude mcp serve", the proxy is the gate
 	if s.job, err = supervisor.Start(context.WithoutCancel(ctx), s.Run); err == nil {
 		s.relay.stopping = s.job.Stopping()
 		s.relay.checkpoint.run = s.job.ID()

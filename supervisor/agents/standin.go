@@ -1,4 +1,4 @@
-package install
+package agents
 
 import (
 	"errors"
@@ -36,6 +36,9 @@ func standIn(scratch, home string) error {
 	}
 	return nil
 }
+
+// saveBackWord names SaveBack in [Plan.Finally].
+const saveBackWord = "save-back"
 
 // SaveBack copies to home what the agent saved in its stand-in, [Plan.Scratch].
 // A write through a link is there already, but a new file is not, and neither

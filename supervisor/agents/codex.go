@@ -1,4 +1,4 @@
-package install
+package agents
 
 import (
 	"crypto/sha256"
@@ -51,7 +51,8 @@ func (in *installer) codex() error {
 		return err
 	}
 	in.plan.Ungated = "hosted tools and input to a running shell"
-	asksForSearch := in.flag("--search") != "" || slices.ContainsFunc(overrides, func(o string) bool { return strings.Contains(o, "web_search") })
+	asksForSearch := in.flag("--search") != "" ||
+		slices.ContainsFunc(overrides, func(o string) bool { return strings.Contains(o, "web_search") })
 	if !asksForSearch && in.Limited != nil && in.Limited() {
 		in.added = append(in.added, "-c", `web_search="disabled"`)
 		in.plan.Ungated += "; web search is off unless you add --search"
@@ -63,7 +64,8 @@ func (in *installer) codexFlags(ours codexHook) []string {
 	flags := []string{
 		"--enable", "hooks",
 		// A JSON string is also a TOML string.
-		"-c", fmt.Sprintf(`hooks.PreToolUse=[{matcher="*",hooks=[{type="command",command=%s,timeout=%d,onFailure="block"}]}]`, compact(ours.Command), codexTimeout),
+		"-c", fmt.Sprintf(`hooks.PreToolUse=[{matcher="*",hooks=[{type="command",command=%s,timeout=%d,onFailure="block"}]}]`,
+			compact(ours.Command), codexTimeout),
 		"-c", fmt.Sprintf(`hooks.state={%s={enabled=true,trusted_hash=%s}}`, compact(ours.Key), compact(ours.Hash)),
 	}
 	if in.flag("--no-daemon") == "" {

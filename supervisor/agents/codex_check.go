@@ -1,4 +1,4 @@
-package install
+package agents
 
 import (
 	"bufio"
@@ -49,7 +49,8 @@ func (in *installer) confirmCodex(ours codexHook) error {
 		if at < 0 {
 			return in.off("a setting or requirement that drops the hook from Codex's own list")
 		}
-		if ours = hooks[at]; ours.Enabled && ours.Trust == "trusted" {
+		ours = hooks[at]
+		if ours.Enabled && ours.Trust == "trusted" {
 			return nil
 		}
 	}

@@ -1,15 +1,11 @@
-package main
+package agents
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"os"
 	"time"
-
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook/install"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 )
 
 const (
@@ -17,10 +13,13 @@ const (
 	askLinger  = 2 * time.Second // for the agent to exit once its input has ended
 )
 
-// asker returns an [install.Launch] Ask for the job. The agent is started as a
-// short run of its own, so it has the job's user and is contained, halted and
-// recorded like any other.
-func asker(ctx context.Context, job *supervisor.Config) func([]string, string, func(io.Reader) error) error {
+// A Starter starts a command as the agent would be started, to be stopped at the
+// deadline. The function that it returns waits for the command's end, stops it
+// after linger, and names the reason if anything else had stopped it.
+type Starter func(command []string, streams [3]*os.File, deadline time.Time) (func(linger time.Duration) (string, error), error)
+
+// AskThrough returns a [Launch] Ask that uses start.
+func AskThrough(start Starter) func([]string, string, func(io.Reader) error) error {
 	return func(command []string, input string, read func(io.Reader) error) error {
 		var ours, theirs [3]*os.File
 		closeAll := func(files *[3]*os.File) {
@@ -33,20 +32,15 @@ func asker(ctx context.Context, job *supervisor.Config) func([]string, string, f
 		for i := range ours {
 			var err error
 			if ours[i], theirs[i], err = os.Pipe(); err != nil {
-				return &install.StartError{Err: err}
+				return &StartError{Err: err}
 			}
 		}
 		ours[0], theirs[0] = theirs[0], ours[0]
 
 		deadline := time.Now().Add(askTimeout)
-		run, err := supervisor.Start(ctx, supervisor.Config{
-			Name: "hook-check", Command: command, Deadline: deadline,
-			Dir: job.Dir, Env: job.Env, ClearEnv: job.ClearEnv, SetEnv: job.SetEnv, User: job.User,
-			Store: job.Store, Labels: job.Labels, Containment: job.Containment,
-			Stdin: theirs[0], Stdout: theirs[1], Stderr: theirs[2],
-		})
+		end, err := start(command, theirs, deadline)
 		if err != nil {
-			return &install.StartError{Err: err}
+			return &StartError{Err: err}
 		}
 		closeAll(&theirs)
 		complaint := make(chan []byte, 1)
@@ -56,16 +50,15 @@ func asker(ctx context.Context, job *supervisor.Config) func([]string, string, f
 		_, _ = ours[0].WriteString(input)     // if it has gone, read says so
 		readErr := read(ours[1])
 		ours[0].Close()
-		defer time.AfterFunc(askLinger, func() { run.Stop(supervisor.Killed) }).Stop()
-		report, err := run.Wait()
+		reason, err := end(askLinger)
 		if err != nil {
-			return &install.StartError{Err: err}
+			return &StartError{Err: err}
 		}
 		if readErr == nil {
 			return nil
 		}
-		if report.Reason != supervisor.Completed && report.Reason != supervisor.Killed {
-			readErr = fmt.Errorf("%w (%s)", readErr, report.Reason)
+		if reason != "" {
+			readErr = fmt.Errorf("%w (%s)", readErr, reason)
 		}
 		_ = ours[2].SetReadDeadline(time.Now().Add(askLinger))
 		if words := <-complaint; len(words) > 0 {

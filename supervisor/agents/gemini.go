@@ -1,4 +1,4 @@
-package install
+package agents
 
 import (
 	"cmp"
@@ -27,7 +27,7 @@ func (in *installer) gemini() error {
 	if err != nil {
 		return err
 	}
-	in.plan.SaveTo = home
+	in.plan.Finally = []string{in.Binary, "hook", saveBackWord, in.plan.Scratch, home}
 	in.plan.SetEnv = []string{geminiHomeVariable + "=" + in.plan.Scratch}
 	if in.shortFlag('e') || in.flag("--extensions", "--e") != "" {
 		in.added = []string{"--extensions=" + name} // only those listed are loaded

@@ -1,10 +1,11 @@
-// Package install adds the hook to one launch of a coding agent, and changes
-// none of the user's files.
+// Package agents holds what is known of each coding agent: its tools, and how to
+// add the hook to one launch without changing the user's files. The supervisor
+// calls it for every launch.
 //
 // Every host runs a tool call when it has not loaded the hook, and says
 // nothing. So each installer also looks for whatever would make its host skip
 // the hook, and reports that as an [OffError].
-package install
+package agents
 
 import (
 	"crypto/rand"
@@ -13,9 +14,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,11 +30,10 @@ import (
 // Launch is a command that is about to start.
 type Launch struct {
 	Command []string
-	Env     []string // its whole environment
-	Dir     string   // its working folder; empty for this process's
-	Home    string   // its user's home, for when Env has no HOME
-	Owner   *Owner   // its user, if that is not this process's
-	Binary  string   // the absolute path of deadbolt
+	Env     []string            // its whole environment
+	Dir     string              // its working folder; empty for this process's
+	Owner   *syscall.Credential // its user, if that is not this process's
+	Binary  string              // from [Binary]
 	// Ask, which Codex needs, starts another command as this one would be
 	// started, sends it input, and gives its output to read. It ends the command
 	// when read returns, and returns read's error or a [*StartError].
@@ -47,9 +50,6 @@ type StartError struct{ Err error }
 func (e *StartError) Error() string { return e.Err.Error() }
 func (e *StartError) Unwrap() error { return e.Err }
 
-// Owner is a user who must be able to use the files made for a launch.
-type Owner struct{ UID, GID int }
-
 // Plan is a launch with the hook in it.
 type Plan struct {
 	Command []string
@@ -57,9 +57,8 @@ type Plan struct {
 	// Scratch, if not empty, is a new folder for the caller to remove when the
 	// command's last process has gone.
 	Scratch string
-	// SaveTo, if not empty, is the home for which Scratch stands in. Before
-	// removing Scratch, call [SaveBack] as the command's user.
-	SaveTo string
+	// Finally, if not empty, is to be run as the command's user before that.
+	Finally []string
 	// Ungated, if not empty, names the calls that the hook does not see.
 	Ungated string
 }
@@ -241,10 +240,15 @@ func (in *installer) home(variable string, elem ...string) string {
 	}
 	home := in.getenv("HOME")
 	if home == "" {
-		home = in.Home
+		// The agent then asks the system. Another user's launch always has HOME.
+		if account, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
+			home = account.HomeDir
+		}
 	}
 	return in.path(home, filepath.Join(elem...))
 }
+
+const scratchPrefix = "deadbolt-hook-"
 
 // makeScratch returns a name for our plugin or extension. It is new each time,
 // so that no list of disabled ones has it.
@@ -256,7 +260,7 @@ func (in *installer) makeScratch() (name string, err error) {
 	if parent, err = filepath.Abs(parent); err != nil {
 		return "", err
 	}
-	name = "deadbolt-hook-" + strings.ToLower(rand.Text()[:12])
+	name = scratchPrefix + strings.ToLower(rand.Text()[:12])
 	dir := filepath.Join(parent, name)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return "", fmt.Errorf("make a folder for the hook (TMPDIR says where): %w", err)
@@ -286,7 +290,7 @@ func (in *installer) handOver() error {
 		return err
 	})
 	for _, path := range slices.Backward(paths) {
-		err = errors.Join(err, os.Lchown(path, in.Owner.UID, in.Owner.GID))
+		err = errors.Join(err, os.Lchown(path, int(in.Owner.Uid), int(in.Owner.Gid)))
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package install_test
+package agents_test
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook/install"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
 // words splits a command line at spaces; ␣ stands for a space inside a word.
@@ -33,14 +33,14 @@ func write(t *testing.T, path, content string) {
 
 // launch makes a folder with the given files, where "home" is the user's home
 // and "tmp" the temporary folder.
-func launch(t *testing.T, line string, files map[string]string) install.Launch {
+func launch(t *testing.T, line string, files map[string]string) agents.Launch {
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "tmp", "other"), "")
 	t.Setenv("TMPDIR", filepath.Join(dir, "tmp"))
 	for name, content := range files {
 		write(t, filepath.Join(dir, name), content)
 	}
-	return install.Launch{Command: words(line), Dir: dir, Env: []string{"HOME=" + dir + "/home"}, Binary: "/bin/deadbolt", Ask: fakeCodex(nil)}
+	return agents.Launch{Command: words(line), Dir: dir, Env: []string{"HOME=" + dir + "/home"}, Binary: "/bin/deadbolt", Ask: fakeCodex(nil)}
 }
 
 // fakeCodex lists the hook as trusted, after the replacements that vary returns
@@ -70,8 +70,8 @@ func TestCodexMustSayThatItWillRunTheHook(t *testing.T) {
 	} {
 		l := launch(t, "codex exec go", nil)
 		l.Ask = fakeCodex(func(string) []string { return replace })
-		_, err := install.Install(hook.Codex, l)
-		if off, ok := errors.AsType[*install.OffError](err); !ok || !strings.Contains(off.Cause, cause) {
+		_, err := agents.Install(hook.Codex, l)
+		if off, ok := errors.AsType[*agents.OffError](err); !ok || !strings.Contains(off.Cause, cause) {
 			t.Errorf("got %v, want %s", err, cause)
 		}
 	}
@@ -86,7 +86,7 @@ func TestCodexWithAnotherHashIsGivenItsOwn(t *testing.T) {
 		}
 		return []string{`"trusted"`, `"untrusted"`}
 	})
-	if plan, err := install.Install(hook.Codex, l); err != nil || !slices.Contains(plan.Command, state) {
+	if plan, err := agents.Install(hook.Codex, l); err != nil || !slices.Contains(plan.Command, state) {
 		t.Errorf("got %q, %v", plan.Command, err)
 	}
 }
@@ -108,7 +108,7 @@ func TestDetect(t *testing.T) {
 		"env":                                   "",
 		"":                                      "",
 	} {
-		if got := install.Detect(words(line)); got != want {
+		if got := agents.Detect(words(line)); got != want {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}
@@ -123,7 +123,7 @@ func TestFlagsGoRightAfterTheAgent(t *testing.T) {
 		"bash -e wrapper.sh | -p go",
 		`sh -ec exec␣claude␣"$@" sh | -p go`,
 	} {
-		plan, err := install.Install(hook.Claude, launch(t, strings.Replace(line, "|", "", 1), nil))
+		plan, err := agents.Install(hook.Claude, launch(t, strings.Replace(line, "|", "", 1), nil))
 		at := slices.Index(words(line), "|")
 		if err != nil || plan.Command[at] != "--settings" || plan.Scratch != "" ||
 			!slices.Equal(slices.Replace(plan.Command, at, at+6, "|"), words(line)) {
@@ -192,8 +192,8 @@ func TestWhatSwitchesTheHookOff(t *testing.T) {
 			files[c.file] = c.content
 		}
 		l := launch(t, c.line, files)
-		_, err := install.Install(c.host, l)
-		off, isOff := errors.AsType[*install.OffError](err)
+		_, err := agents.Install(c.host, l)
+		off, isOff := errors.AsType[*agents.OffError](err)
 		if c.cause == "" && err != nil || c.cause != "" && (!isOff || !strings.Contains(off.Cause, c.cause)) {
 			t.Errorf("%q with %q: got %v, want %q", c.line, c.content, err, c.cause)
 		}
@@ -209,12 +209,12 @@ func TestSettingsAtTheTopOfTheRepositoryCount(t *testing.T) {
 		"env -C linked claude --settings {}":   hook.Claude,
 		"env -C main/sub gemini --worktree":    hook.Gemini,
 	} {
-		_, err := install.Install(host, launch(t, line, map[string]string{
+		_, err := agents.Install(host, launch(t, line, map[string]string{
 			"main/.git/HEAD": "", "main/sub/file": "", "linked/.git": "gitdir: ../main/.git/worktrees/linked\n",
 			"main/.claude/settings.local.json": `{"disableAllHooks":true}`,
 			"main/.gemini/settings.json":       `{"hooksConfig":{"enabled":false}}`,
 		}))
-		if !errors.As(err, new(*install.OffError)) {
+		if !errors.As(err, new(*agents.OffError)) {
 			t.Errorf("%q: got %v", line, err)
 		}
 	}
@@ -225,7 +225,7 @@ func TestOurExtensionJoinsAListOnlyIfThereIsOne(t *testing.T) {
 		"gemini -e none": true, "gemini -ye a": true, "gemini --extensions=a,b": true,
 		"gemini -p -e␣is␣short": false, "gemini --resume": false, "gemini -- -e": false,
 	} {
-		plan, err := install.Install(hook.Gemini, launch(t, line, nil))
+		plan, err := agents.Install(hook.Gemini, launch(t, line, nil))
 		if got := slices.Contains(plan.Command, "--extensions="+filepath.Base(plan.Scratch)); err != nil || got != want {
 			t.Errorf("%q: got %q, %v", line, plan.Command, err)
 		}
@@ -236,7 +236,7 @@ func TestTheStandInHomeLosesNothing(t *testing.T) {
 	l := launch(t, "gemini", map[string]string{
 		"home/.env": "key", "home/.gemini/login": "old", "home/.gemini/raced": "old", "home/.gemini/extensions/mine/x": "mine",
 	})
-	plan, err := install.Install(hook.Gemini, l)
+	plan, err := agents.Install(hook.Gemini, l)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -248,6 +248,7 @@ func TestTheStandInHomeLosesNothing(t *testing.T) {
 			}
 		}
 	}
+	realHome := plan.Finally[len(plan.Finally)-1]
 	holds(plan.Scratch, map[string]string{".env": "key", ".gemini/login": "old", ".gemini/extensions/mine/x": "mine"})
 
 	// The agent saves by renaming, while another session saves the same file later.
@@ -257,18 +258,18 @@ func TestTheStandInHomeLosesNothing(t *testing.T) {
 		err = errors.Join(err, os.Rename(path+".new", path))
 	}
 	err = errors.Join(err,
-		os.Chtimes(filepath.Join(plan.SaveTo, ".gemini/raced"), time.Time{}, time.Now().Add(time.Hour)),
+		os.Chtimes(filepath.Join(realHome, ".gemini/raced"), time.Time{}, time.Now().Add(time.Hour)),
 		os.Symlink(filepath.Join(plan.Scratch, ".gemini/tmp/chat"), filepath.Join(plan.Scratch, ".gemini/latest")),
 		os.Remove(filepath.Join(plan.Scratch, ".env")),
-		install.SaveBack(plan.Scratch, plan.SaveTo),
+		agents.SaveBack(plan.Scratch, realHome),
 		os.RemoveAll(plan.Scratch))
 	if err != nil {
 		t.Fatal(err)
 	}
-	holds(plan.SaveTo, map[string]string{
+	holds(realHome, map[string]string{
 		".env": "key", ".gemini/login": "new", ".gemini/raced": "old", ".gemini/tmp/chat": "new", ".gemini/latest": "new",
 	})
-	if left, _ := os.ReadDir(filepath.Join(plan.SaveTo, ".gemini/extensions")); len(left) != 1 {
+	if left, _ := os.ReadDir(filepath.Join(realHome, ".gemini/extensions")); len(left) != 1 {
 		t.Errorf("the user's extensions are now %v", left)
 	}
 }

@@ -1,4 +1,4 @@
-package install
+package agents
 
 import (
 	"path/filepath"
