@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -15,8 +16,8 @@ import (
 // a tree that has none: it holds nothing, and its operations do nothing.
 type cgroup string
 
-// cgroupName is what the cgroup of a tree kept by this process is called. A
-// guard can work it out, and so remove one whose maker died before saying so.
+// cgroupName is what the cgroup of a tree kept by this process is called. An
+// heir can work it out, and so remove one whose maker died before saying so.
 func cgroupName(keeper Identity) string { return "deadbolt-" + keeper.String() }
 
 func (c cgroup) write(file, value string) error {
@@ -32,19 +33,23 @@ func (c cgroup) write(file, value string) error {
 	return err
 }
 
-// event reports whether cgroup.events has the line, such as "frozen 1".
-func (c cgroup) event(line string) bool {
-	if c == "" {
-		return false
-	}
+// events returns the text of cgroup.events. A cgroup that is gone holds nothing.
+func (c cgroup) events() string {
 	events, err := os.ReadFile(filepath.Join(string(c), "cgroup.events"))
-	return err == nil && bytes.Contains(events, []byte(line))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "populated 0"
+	}
+	return string(events)
 }
+
+// empty and frozen are both false if the kernel's word cannot be read.
+func (c cgroup) empty() bool  { return c == "" || strings.Contains(c.events(), "populated 0") }
+func (c cgroup) frozen() bool { return c == "" || strings.Contains(c.events(), "frozen 1") }
 
 // folders lists c and the cgroups that its processes made, deepest first.
 func (c cgroup) folders() []string {
 	var info syscall.Stat_t
-	if c == "" || syscall.Stat(string(c), &info) != nil {
+	if c == "" || errors.Is(syscall.Stat(string(c), &info), fs.ErrNotExist) {
 		return nil
 	}
 	var all []string
@@ -59,18 +64,28 @@ func (c cgroup) folders() []string {
 	return append(all, string(c))
 }
 
-// processes returns the set of PIDs in c and below.
+// processes returns the PIDs in c and below, as far as they can be read. Only
+// empty and remove show that there are none.
 func (c cgroup) processes() map[int]bool {
 	pids := map[int]bool{}
 	for _, folder := range c.folders() {
 		list, _ := os.ReadFile(filepath.Join(folder, "cgroup.procs"))
-		for field := range bytes.FieldsSeq(list) {
-			if pid, err := strconv.Atoi(string(field)); err == nil {
-				pids[pid] = true
-			}
+		for _, pid := range numbersOf(list) {
+			pids[pid] = true
 		}
 	}
 	return pids
+}
+
+// numbersOf returns those words of a text that are numbers.
+func numbersOf(text []byte) []int {
+	var numbers []int
+	for word := range bytes.FieldsSeq(text) {
+		if n, err := strconv.Atoi(string(word)); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
 }
 
 // remove succeeds only if no process is left in c or below.
@@ -101,7 +116,8 @@ func removeCgroupsOf(killed map[int]bool) {
 			continue
 		}
 		here, _ := host()
-		if keeper.Boot, keeper.Namespace = here.Boot, here.Namespace; entry.Name() == cgroupName(keeper) && !keeper.Alive() {
+		keeper.Boot, keeper.Namespace = here.Boot, here.Namespace
+		if entry.Name() == cgroupName(keeper) && !keeper.Alive() {
 			_ = cgroup(filepath.Join(parent, entry.Name())).remove() // it is empty, or not ours after all
 		}
 	}

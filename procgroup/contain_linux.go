@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,6 +43,11 @@ func hasChild(pid int) bool {
 // twenty times cheaper than reading its status.
 func childPIDs() ([]int, error) {
 	pids, err := numbersIn("/proc")
+	if procHides() {
+		listed, listErr := childrenOf(os.Getpid())
+		pids = slices.Compact(slices.Sorted(slices.Values(append(pids, listed...))))
+		err = errors.Join(err, listErr)
+	}
 	var children []int
 	for _, pid := range pids {
 		if hasChild(pid) {
@@ -121,7 +127,7 @@ func createCgroup(name string) (cgroup, error) {
 	return cgroup(folder), nil
 }
 
-// bearInto has the child born inside the cgroup, with no moment outside it.
-func bearInto(sys *syscall.SysProcAttr, cgroupFD int) {
+// startInCgroup has the child begin inside the cgroup, with no moment outside it.
+func startInCgroup(sys *syscall.SysProcAttr, cgroupFD int) {
 	sys.UseCgroupFD, sys.CgroupFD = true, cgroupFD
 }

@@ -22,16 +22,19 @@ func execute(cmd Command, sys *syscall.SysProcAttr) (int, error) {
 	files := launch.Files{0: cmd.Stdin, 1: cmd.Stdout, 2: cmd.Stderr}
 	failure := &StartError{Name: cmd.Args[0], Errno: syscall.ENOENT, Found: true}
 	for _, path := range paths {
-		pid, err := launch.Process(path, cmd.Args, attr, files)
+		pid, err := cmd.Step.Process(path, cmd.Args, attr, files)
 		if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line
-			pid, err = launch.Process("/bin/sh", slices.Concat([]string{"sh", path}, cmd.Args[1:]), attr, files)
+			pid, err = cmd.Step.Process("/bin/sh", slices.Concat([]string{"sh", path}, cmd.Args[1:]), attr, files)
 		}
-		switch {
-		case err == nil:
+		if err == nil {
 			return pid, nil
-		case isErrno(err, syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE) || !errors.As(err, &failure.Errno):
+		}
+		errno, fromExec := err.(syscall.Errno) //nolint:errorlint // a wrapped errno is about some other file
+		if !fromExec || isErrno(err, syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE) {
 			return 0, fmt.Errorf("start a process: %w", err)
-		case failure.Errno != syscall.EACCES:
+		}
+		failure.Errno = errno
+		if errno != syscall.EACCES {
 			return 0, failure
 		}
 	}

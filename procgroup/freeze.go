@@ -14,7 +14,7 @@ import (
 // frozen tree can be stopped.
 //
 // Without a cgroup the processes are held by SIGSTOP, which a SIGCONT from
-// outside the tree undoes.
+// outside the tree undoes, and one that /proc hides is an error.
 func (t *Tree) Freeze(ctx context.Context) error {
 	t.control.Lock()
 	defer t.control.Unlock()
@@ -30,11 +30,15 @@ func (t *Tree) Freeze(ctx context.Context) error {
 	sent := map[Identity]bool{}
 	var before []Process
 	for round := time.Duration(0); ; round++ {
-		if cg == "" || cg.event("frozen 1") {
-			members, atRest, err := t.hold(cg.processes(), sent)
-			// A process that one reading misses changes the next.
-			if err != nil || atRest && round > 0 && sameMembers(before, members) {
+		if cg.frozen() {
+			frozen := cg.processes()
+			members, atRest, err := t.hold(frozen, sent)
+			if err != nil {
 				return err
+			}
+			// A process that one reading misses changes the next.
+			if atRest && round > 0 && sameMembers(before, members) {
+				return noneHidden(members, frozen)
 			}
 			before = members
 		}
@@ -46,6 +50,17 @@ func (t *Tree) Freeze(ctx context.Context) error {
 	}
 }
 
+// noneHidden fails for a hidden process that no cgroup has frozen. A signal
+// could stop it, but would miss any hidden children.
+func noneHidden(members []Process, frozen map[int]bool) error {
+	for _, p := range live(members) {
+		if p.hidden && !frozen[p.PID] {
+			return fmt.Errorf("process %d is still running: /proc hides it (hidepid), so only cgroup containment can freeze it", p.PID)
+		}
+	}
+	return nil
+}
+
 // hold sends SIGSTOP to the running processes outside the frozen set. It
 // returns the members and whether they were all at rest already.
 func (t *Tree) hold(frozen map[int]bool, sent map[Identity]bool) (members []Process, atRest bool, err error) {
@@ -53,7 +68,7 @@ func (t *Tree) hold(frozen map[int]bool, sent map[Identity]bool) (members []Proc
 	var refused error
 	hold := func(p Process) {
 		// One blocked in the kernel, as by vfork, stops before it runs again.
-		if frozen[p.PID] || (p.state == stopped || sent[p.Identity]) && threadsAtRest(p) {
+		if frozen[p.PID] || p.hidden || (p.state == stopped || sent[p.Identity]) && threadsAtRest(p) {
 			return
 		}
 		atRest = false

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 )
@@ -45,10 +46,11 @@ func (id Identity) Visible() bool {
 	return err == nil && id.Boot == here.Boot && id.Namespace == here.Namespace
 }
 
-// Alive reports whether the process exists and has not exited.
+// Alive reports whether the process has yet to exit. One that cannot be looked
+// at, but may be there, counts as alive.
 func (id Identity) Alive() bool {
 	p, err := id.current()
-	return err == nil && p.state != exited
+	return id.Visible() && !errors.Is(err, os.ErrProcessDone) && p.state != exited
 }
 
 // Stopped reports whether the process is stopped, as by SIGSTOP.
@@ -58,13 +60,36 @@ func (id Identity) Stopped() bool {
 }
 
 // Signal sends the signals, in order, to this very process. It returns
-// [os.ErrProcessDone] if the process was gone before the first. It refuses the PIDs that kill(2)
-// reads as a group or as everyone, init, and the caller itself.
+// [os.ErrProcessDone] if the process was gone before the first. It refuses init,
+// the caller itself, and the PIDs that kill(2) reads as a group or as everyone.
 func (id Identity) Signal(signals ...syscall.Signal) error {
-	if err := signalable(id.PID); err != nil {
+	return Process{Identity: id}.Signal(signals...)
+}
+
+// Signal is like [Identity.Signal], and also reaches a hidden process that was
+// found as another's child.
+func (p Process) Signal(signals ...syscall.Signal) error {
+	if err := signalable(p.PID); err != nil {
 		return err
 	}
-	return gone(signalProcess(id, signals))
+	return gone(signalProcess(p, signals))
+}
+
+// verify returns nil if p still holds its PID. A hidden process has no start
+// time to compare, so it is known as our child, or as its parent's.
+func (p Process) verify() error {
+	_, err := p.current()
+	if !errors.Is(err, errHidden) {
+		return err
+	}
+	if hasChild(p.PID) {
+		return nil
+	}
+	siblings, _ := childrenOf(p.foundUnder.PID) // a failure vouches for nobody
+	if _, parentErr := p.foundUnder.current(); parentErr == nil && slices.Contains(siblings, p.PID) {
+		return nil
+	}
+	return err
 }
 
 func signalable(pid int) error {
@@ -90,17 +115,21 @@ func (id Identity) Ancestors() iter.Seq[Identity] {
 			// The parent has just exited, so the child has a new one. If that
 			// is not so, the parent is hidden from us.
 			was := child.Parent
-			if child, err = child.current(); child.Parent == was {
+			child, err = child.current()
+			if child.Parent == was {
 				return
 			}
 		}
 	}
 }
 
+// errHidden means that a process holds the PID, and that /proc will not say which.
+var errHidden = fmt.Errorf("/proc hides the process: %w", syscall.EPERM)
+
 // current returns what the process table says of id now.
 func (id Identity) current() (Process, error) {
 	p, err := lookup(id.PID)
-	if err == nil && p.Identity != id {
+	if err == nil && p.Identity != id || p.hidden && !id.Visible() {
 		return Process{}, os.ErrProcessDone
 	}
 	return p, err
@@ -108,12 +137,12 @@ func (id Identity) current() (Process, error) {
 
 // signalChecked compares the identity and then signals the PID. The process
 // could be replaced between the two calls, which only a pidfd rules out.
-func signalChecked(id Identity, signals []syscall.Signal) error {
+func signalChecked(p Process, signals []syscall.Signal) error {
 	return sendEach(signals, func(sig syscall.Signal) error {
-		if _, err := id.current(); err != nil {
+		if err := p.verify(); err != nil {
 			return err
 		}
-		return syscall.Kill(id.PID, sig)
+		return syscall.Kill(p.PID, sig)
 	})
 }
 

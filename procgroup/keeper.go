@@ -27,8 +27,8 @@ type keeperOrder struct {
 	Grace   time.Duration
 }
 
-// keeperNews comes from a keeper.
-type keeperNews struct {
+// A keeperUpdate comes from a keeper.
+type keeperUpdate struct {
 	Started    *Handle
 	StartError *StartError
 	Error      string
@@ -74,17 +74,17 @@ type keeperLink struct {
 }
 
 func (k *keeperLink) launch(cmd Command) (Handle, error) {
-	var news keeperNews
-	err := errors.Join(k.link.Send(keeperOrder{Command: &cmd}), k.link.Receive(&news))
+	var update keeperUpdate
+	err := errors.Join(k.link.Send(keeperOrder{Command: &cmd}), k.link.Receive(&update))
 	switch {
 	case err != nil:
 		return Handle{}, fmt.Errorf("the tree's keeper failed: %w", err)
-	case news.StartError != nil:
-		return Handle{}, news.StartError
-	case news.Started == nil:
-		return Handle{}, errors.New(news.Error)
+	case update.StartError != nil:
+		return Handle{}, update.StartError
+	case update.Started == nil:
+		return Handle{}, errors.New(update.Error)
 	}
-	return *news.Started, nil
+	return *update.Started, nil
 }
 
 func (k *keeperLink) listen(exited chan struct{}) {
@@ -92,10 +92,10 @@ func (k *keeperLink) listen(exited chan struct{}) {
 	markExited := sync.OnceFunc(func() { close(exited) })
 	defer markExited()
 	defer close(k.result)
-	for news := range launch.Messages[keeperNews](k.link) {
+	for update := range launch.Messages[keeperUpdate](k.link) {
 		markExited()
-		if news.Result != nil {
-			k.result <- news.Result
+		if update.Result != nil {
+			k.result <- update.Result
 		}
 	}
 }
@@ -140,17 +140,17 @@ func keep(parent *launch.Link) {
 	cmd.Env = append([]string{}, cmd.Env...) // empty, if it arrived as nil
 	tree, err := Own(*cmd)
 	if err != nil {
-		news := keeperNews{Error: err.Error()}
-		errors.As(err, &news.StartError)
-		_ = parent.Send(news)
+		update := keeperUpdate{Error: err.Error()}
+		errors.As(err, &update.StartError)
+		_ = parent.Send(update)
 		return
 	}
 	_ = launch.Release(0, 1, 2) // at worst a pipe stays open until Stop
 	handle := tree.Handle()
-	_ = parent.Send(keeperNews{Started: &handle})
+	_ = parent.Send(keeperUpdate{Started: &handle})
 	go func() {
 		<-tree.Exited()
-		_ = parent.Send(keeperNews{Exited: true})
+		_ = parent.Send(keeperUpdate{Exited: true})
 	}()
 
 	order := <-orders
@@ -161,5 +161,5 @@ func keep(parent *launch.Link) {
 		hurry()
 	}()
 	result := tree.Stop(ctx, order.Grace)
-	_ = parent.Send(keeperNews{Result: &result})
+	_ = parent.Send(keeperUpdate{Result: &result})
 }

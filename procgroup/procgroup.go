@@ -1,17 +1,28 @@
 // Package procgroup starts a process tree, then lists, freezes, stops and
 // reaps it, whatever groups and sessions its processes move to.
 //
-// Begin with [Start], which is safe in any program: a small helper process
-// collects the tree's orphans, and the program's other children are left
-// alone. [Own], [Guard] and [Find] are for building supervisors.
+// Begin with [Start], which is safe in any program, and end with [Tree.Stop],
+// whose [Result] says whether the kernel confirmed that no process is left.
+// Every tree has a keeper: a process above it that collects its orphans. Start
+// runs a small helper as the keeper, so the program's other children are left
+// alone.
 //
-// A process is only ever signalled by its [Identity], never by a bare PID.
+// The rest is for building supervisors. [Own] makes the calling process the
+// keeper, an [Heir] takes over if that process dies, and [Find] reaches a tree
+// from any other process.
+//
+// A process is only ever signalled by its [Identity], never by a bare PID. What
+// cannot be read of a process is unknown: it never counts as gone, at rest or
+// zero. When memory runs out, Linux kills a tree's processes before its keeper.
 package procgroup
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 )
 
 // Containment is the mechanism that keeps track of a tree.
@@ -48,6 +59,9 @@ func (c Containment) Available() error {
 		return canSubreap()
 	case Group:
 		_, err := Self()
+		if err == nil && procHides() && os.Geteuid() != 0 {
+			return errors.New("/proc is mounted with hidepid, so only subreaper or cgroup containment can follow every process")
+		}
 		return err
 	}
 	return fmt.Errorf("unknown containment %q: use cgroup, subreaper or group", string(c))
@@ -74,6 +88,8 @@ type Command struct {
 	// signalled as a whole. Under Group containment the leader always gets a
 	// group of its own.
 	JoinGroup int
+	// Step is what the leader does to itself just before it executes the command.
+	Step launch.Step
 }
 
 // A StartError means that the command itself could not be executed.
@@ -105,6 +121,8 @@ type Result struct {
 	Stopped int
 	// Proved is true if the kernel confirmed that no process is left.
 	Proved bool
-	// Survivors are the processes that outlived SIGKILL, or refused it.
+	// Survivors are the processes that outlived SIGKILL, or refused it. It is
+	// not empty while the tree is not: a PID of zero stands for processes that
+	// could not be listed.
 	Survivors []Process
 }

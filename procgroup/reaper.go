@@ -29,27 +29,26 @@ type childReaper struct {
 // A child is a process that we started ourselves.
 type child struct {
 	Identity
-	aside  bool          // the keeper of a separate tree
+	keeper bool          // it keeps a separate tree
 	done   chan struct{} // closed once reaped
 	status syscall.WaitStatus
-	// stillborn is set if a signal ended it before its exec, which
+	// neverExecuted is set if a signal ended it before its exec, which
 	// syscall.ForkExec takes for success.
-	stillborn bool
+	neverExecuted bool
 }
 
 // start registers the child that fork makes, before anyone can reap it.
-func (r *childReaper) start(aside bool, fork func() (int, error)) (*child, error) {
+func (r *childReaper) start(keeper bool, fork func() (int, error)) (*child, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pid, err := fork()
 	if err != nil {
 		return nil, err
 	}
-	c := &child{aside: aside, done: make(chan struct{})}
-	p, err := lookup(pid)
-	if c.Identity, c.stillborn = p.Identity, p.onlyForked; err != nil {
-		c.PID = pid // all that is needed to reap it; the tree is found from its keeper
-	}
+	// If this fails the PID is enough to reap it, and the tree is found from its keeper.
+	p, _ := lookup(pid)
+	p.PID = pid
+	c := &child{Identity: p.Identity, keeper: keeper, neverExecuted: p.onlyForked, done: make(chan struct{})}
 	if r.started == nil {
 		r.started = map[int]*child{}
 	}
@@ -100,24 +99,24 @@ func (r *childReaper) reapAll() (childless bool) {
 	}
 }
 
-// onlyAsides reports whether every child of this process is the keeper of a
+// onlyKeepers reports whether every child of this process is the keeper of a
 // separate tree. That is a proof too: no child is reaped during the look, so
 // none that was there at its start is missed.
-func (r *childReaper) onlyAsides() bool {
+func (r *childReaper) onlyKeepers() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var asides []int
+	var keepers []int
 	for pid, c := range r.started {
-		if !c.aside {
+		if !c.keeper {
 			return false
 		}
-		asides = append(asides, pid)
+		keepers = append(keepers, pid)
 	}
-	if len(asides) == 0 {
+	if len(keepers) == 0 {
 		return false
 	}
 	children, err := childPIDs()
-	return err == nil && slices.Equal(slices.Sorted(slices.Values(children)), slices.Sorted(slices.Values(asides)))
+	return err == nil && slices.Equal(slices.Sorted(slices.Values(children)), slices.Sorted(slices.Values(keepers)))
 }
 
 // reap reaps c, if nobody has. Without WNOHANG, c must be on its way out.
@@ -158,7 +157,7 @@ func (r *childReaper) killChildren() []int {
 	var killed []int
 	children, _ := childPIDs() // those that are missed keep the tree from being empty
 	for _, pid := range children {
-		if c := r.started[pid]; c != nil && c.aside {
+		if c := r.started[pid]; c != nil && c.keeper {
 			continue
 		}
 		if signalable(pid) == nil && syscall.Kill(pid, syscall.SIGKILL) == nil {
@@ -168,13 +167,13 @@ func (r *childReaper) killChildren() []int {
 	return killed
 }
 
-// asides returns the PIDs of the keepers that this process started.
-func (r *childReaper) asides() map[int]bool {
+// keepers returns the PIDs of the keepers that this process started.
+func (r *childReaper) keepers() map[int]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pids := map[int]bool{}
 	for pid, c := range r.started {
-		pids[pid] = c.aside
+		pids[pid] = c.keeper
 	}
 	return pids
 }

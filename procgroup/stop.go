@@ -55,7 +55,7 @@ func (s *stop) run(ctx context.Context, grace time.Duration) *Result {
 	if !empty && grace > 0 && ctx.Err() == nil {
 		ctx, cancel := context.WithTimeout(ctx, grace)
 		defer cancel()
-		empty = s.terminate(ctx, t.adopted && s.cgroup != "" && grace >= ampleGrace)
+		empty = s.terminate(ctx, t.adopted && s.cgroup != "" && grace >= ampleGrace && !procHides())
 	}
 	if !empty {
 		empty = s.kill()
@@ -65,14 +65,16 @@ func (s *stop) run(ctx context.Context, grace time.Duration) *Result {
 	if empty {
 		// An empty tree is proof only if nothing could have left it unseen. A
 		// cgroup alone does not show that: a process can move itself out.
-		h := t.Handle()
-		watched := t.adopted || h.Containment != Group && slices.ContainsFunc(h.Keepers, Identity.Alive)
+		watched := t.adopted || t.Handle().watched()
 		result.Proved = s.removeCgroup() && watched
 		if !hadCgroup {
 			removeCgroupsOf(s.signalled)
 		}
 	} else {
 		result.Survivors, _ = t.Processes()
+		if len(result.Survivors) == 0 {
+			result.Survivors = []Process{{Name: unknownName}}
+		}
 	}
 	if t.leader != nil {
 		reaper.reap(t.leader, syscall.WNOHANG)
@@ -98,8 +100,9 @@ func (s *stop) terminate(ctx context.Context, quick bool) bool {
 			spared[p.PID] = true
 			return
 		}
-		asked[p.Identity] = true
-		if p.Signal(syscall.SIGTERM, syscall.SIGCONT) == nil {
+		err := p.Signal(syscall.SIGTERM, syscall.SIGCONT)
+		asked[p.Identity] = !errors.Is(err, errHidden) // it can be reached once it is an orphan
+		if err == nil {
 			s.signalled[p.PID] = true
 		}
 	}
@@ -107,7 +110,8 @@ func (s *stop) terminate(ctx context.Context, quick bool) bool {
 	// when all its runs stop at once, takes time by the square of their number.
 	sweep := func() ([]Process, error) {
 		inside = s.cgroup.processes()
-		if looks++; !quick || looks > quickLooks {
+		looks++
+		if !quick || looks > quickLooks {
 			members, err := s.tree.members()
 			maps.Copy(inside, s.cgroup.processes()) // with those born meanwhile
 			for _, p := range live(members) {
@@ -139,7 +143,8 @@ func (s *stop) terminate(ctx context.Context, quick bool) bool {
 		clear(spared)
 		before := members
 		var err error
-		if members, err = sweep(); err == nil && s.settled(before, members) {
+		members, err = sweep()
+		if err == nil && s.settled(before, members) {
 			return true
 		}
 	}
@@ -175,8 +180,8 @@ func (s *stop) kill() bool {
 		if s.await(ctx, min(time.Duration(round)*time.Millisecond, 20*time.Millisecond)) {
 			return true
 		}
-		// Waiting will not help if all that is left belongs to another user.
-		if round > 40 && !hopeful && len(live(members)) > 0 && !s.cgroup.event("populated 1") {
+		// Waiting will not help if all that is left is another user's, or hidden.
+		if round > 40 && !hopeful && len(live(members)) > 0 && s.cgroup.empty() {
 			break
 		}
 	}
@@ -197,7 +202,7 @@ func (s *stop) killCgroup(ctx context.Context) bool {
 	maps.Copy(s.signalled, inside)
 	// Those that moved out must not wait long for one that is slow to die.
 	for range 100 {
-		drained := !s.cgroup.event("populated 1")
+		drained := s.cgroup.empty()
 		if empty := s.await(ctx, 2*time.Millisecond); empty || drained {
 			return empty
 		}
@@ -258,7 +263,7 @@ func (s *stop) await(ctx context.Context, pause time.Duration) bool {
 // is not its subreaper. They must agree even on the dead: a process that one
 // reading missed leaves its parent's corpse for the next.
 func (s *stop) settled(before, now []Process) bool {
-	return !s.tree.adopted && len(live(now)) == 0 && sameMembers(before, now) && !s.cgroup.event("populated 1")
+	return !s.tree.adopted && len(live(before))+len(live(now)) == 0 && sameMembers(before, now) && s.cgroup.empty()
 }
 
 func sameMembers(a, b []Process) bool {
@@ -274,9 +279,9 @@ func sameMembers(a, b []Process) bool {
 func (s *stop) removeCgroup() bool {
 	for range 1000 {
 		if err := s.cgroup.remove(); !errors.Is(err, syscall.EBUSY) {
-			return err == nil || !s.cgroup.event("populated 1")
+			return err == nil || s.cgroup.empty()
 		}
 		time.Sleep(time.Millisecond)
 	}
-	return !s.cgroup.event("populated 1")
+	return s.cgroup.empty()
 }

@@ -67,11 +67,15 @@ func query(name string, args ...int) ([]Process, error) {
 
 func newestPID() int { return 0 }
 
+func procHides() bool { return false }
+
+func childrenOf(int) ([]int, error) { return nil, errNeedsLinux }
+
 func isThread(int) bool { return false }
 
 func threadsAtRest(p Process) bool { return p.state != running }
 
-func signalProcess(id Identity, signals []syscall.Signal) error { return signalChecked(id, signals) }
+func signalProcess(p Process, signals []syscall.Signal) error { return signalChecked(p, signals) }
 
 // forkWatch paces the looks that Group containment takes at the table. A fork
 // event does not name the child, so it only says when to look.
@@ -98,7 +102,8 @@ func (w *forkWatch) wait(processes []Identity) {
 		change := unix.Kevent_t{Fflags: unix.NOTE_FORK | unix.NOTE_EXIT}
 		unix.SetKevent(&change, id.PID, unix.EVFILT_PROC, unix.EV_ADD|unix.EV_CLEAR)
 		_, _ = unix.Kevent(w.queue, []unix.Kevent_t{change}, nil, nil) // it may be gone already
-		if w.watched[id] = true; !before[id] {
+		w.watched[id] = true
+		if !before[id] {
 			patience.Sec = 0
 		}
 	}

@@ -26,24 +26,27 @@ var host = sync.OnceValues(func() (Identity, error) {
 		return Identity{}, fmt.Errorf("read the boot id: %v", err) //nolint:errorlint // ENOENT here must not read as "process gone"
 	}
 	var ns unix.Stat_t
-	_ = unix.Stat("/proc/self/ns/pid", &ns) // a kernel without namespaces has just one: zero
+	err = unix.Stat("/proc/self/ns/pid", &ns)
+	if err != nil && !errors.Is(err, unix.ENOENT) { // a kernel without namespaces has just one: zero
+		return Identity{}, fmt.Errorf("identify the PID namespace: %w", err)
+	}
 	return Identity{Boot: strings.TrimSpace(string(boot)), Namespace: ns.Ino}, nil
 })
 
 // bootOffset is how far our time namespace has moved the boot. The kernel adds
 // that to every start time that it shows us, which would give a process another
 // identity here than elsewhere.
-var bootOffset = sync.OnceValue(func() time.Duration {
+var bootOffset = sync.OnceValues(func() (time.Duration, error) {
 	var buf [128]byte
-	offsets, _ := readSmall("/proc/self/timens_offsets", buf[:]) // there is none before Linux 5.6
-	_, rest, _ := bytes.Cut(offsets, []byte("boottime"))
-	fields := strings.Fields(string(rest))
-	if len(fields) < 2 {
-		return 0
+	offsets, err := readSmall("/proc/self/timens_offsets", buf[:])
+	if errors.Is(err, unix.ENOENT) { // there is none before Linux 5.6
+		return 0, nil
 	}
-	offset, _ := time.ParseDuration(fields[0] + "s")
-	nanoseconds, _ := strconv.Atoi(fields[1])
-	return offset + time.Duration(nanoseconds)
+	var seconds, nanoseconds time.Duration
+	if _, line, found := strings.Cut(string(offsets), "boottime"); found {
+		_, err = fmt.Sscan(line, &seconds, &nanoseconds)
+	}
+	return seconds*time.Second + nanoseconds, err
 })
 
 // readSmall reads a kernel file in three system calls; os.ReadFile makes nine.
@@ -57,17 +60,24 @@ func readSmall(path string, buf []byte) ([]byte, error) {
 	return buf[:max(n, 0)], err
 }
 
+// lookup reads one process. With errHidden it returns the little that is known.
 func lookup(pid int) (Process, error) {
-	here, err := host()
+	id, err := host()
 	if err != nil {
 		return Process{}, err
 	}
+	offset, err := bootOffset()
+	if err != nil {
+		return Process{}, fmt.Errorf("read the time namespace's offset: %w", err)
+	}
+	id.PID = pid
 	p, err := readStat("/proc/" + strconv.Itoa(pid) + "/stat")
 	if err != nil {
-		return Process{}, err
+		return lookupHidden(id, err)
 	}
-	p.PID, p.Boot, p.Namespace = pid, here.Boot, here.Namespace
-	if offset := bootOffset(); offset != 0 { // this wraps around as the kernel's sum does
+	id.Start = p.Start
+	p.Identity = id
+	if offset != 0 { // this wraps around as the kernel's sum does
 		const tick = uint64(clockTick)
 		p.Start = (p.Start*tick - uint64(offset) + tick/2) / tick
 	}
@@ -98,7 +108,8 @@ func parseStat(stat []byte) (Process, error) {
 	number := 2
 	for field := range bytes.FieldsSeq(stat[end+1:]) {
 		var err error
-		switch number++; number {
+		number++
+		switch number {
 		case 3:
 			p.state = stateOf(field[0])
 		case 4:
@@ -116,7 +127,8 @@ func parseStat(stat []byte) (Process, error) {
 		case 20:
 			p.threads, err = strconv.Atoi(string(field))
 		case 22:
-			if p.Start, err = strconv.ParseUint(string(field), 10, 64); err == nil {
+			p.Start, err = strconv.ParseUint(string(field), 10, 64)
+			if err == nil {
 				return p, nil
 			}
 		}
@@ -155,16 +167,7 @@ func numbersIn(path string) ([]int, error) {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
-	numbers := make([]int, 0, len(names))
-	for _, name := range names {
-		if name[0] > '9' {
-			continue
-		}
-		if n, err := strconv.Atoi(name); err == nil {
-			numbers = append(numbers, n)
-		}
-	}
-	return numbers, err
+	return numbersOf([]byte(strings.Join(names, " "))), err
 }
 
 func listProcesses() ([]Process, error) {
@@ -174,10 +177,10 @@ func listProcesses() ([]Process, error) {
 	}
 	all := make([]Process, 0, len(pids))
 	for _, pid := range pids {
-		switch p, err := lookup(pid); {
-		case err == nil:
+		p, err := lookup(pid)
+		if err == nil || p.hidden {
 			all = append(all, p)
-		case !errors.Is(err, os.ErrProcessDone) && !errors.Is(err, os.ErrPermission):
+		} else if !errors.Is(err, os.ErrProcessDone) {
 			// A table with holes, say for lack of descriptors, could pass for
 			// an empty tree.
 			return nil, err
@@ -202,28 +205,29 @@ func threadsAtRest(p Process) bool {
 		return p.state != running
 	}
 	tasks := "/proc/" + strconv.Itoa(p.PID) + "/task/"
-	ids, _ := numbersIn(tasks)
+	ids, err := numbersIn(tasks)
 	for _, id := range ids {
-		if thread, err := readStat(tasks + strconv.Itoa(id) + "/stat"); err == nil && thread.state == running {
+		thread, err := readStat(tasks + strconv.Itoa(id) + "/stat")
+		if thread.state == running && !errors.Is(err, os.ErrProcessDone) { // which an unreadable one may be
 			return false
 		}
 	}
-	return true
+	return err == nil
 }
 
-func signalProcess(id Identity, signals []syscall.Signal) error {
-	fd, err := unix.PidfdOpen(id.PID, 0)
+func signalProcess(p Process, signals []syscall.Signal) error {
+	fd, err := unix.PidfdOpen(p.PID, 0)
 	// Linux before 5.3, a seccomp filter, a kernel without anonymous inodes, or
 	// a PID that is no process's any more.
 	if isErrno(err, unix.ENOSYS, unix.EPERM, unix.ENODEV, unix.EINVAL) {
-		return signalChecked(id, signals)
+		return signalChecked(p, signals)
 	}
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	// The descriptor was opened first, so if the PID is still id's, it names id.
-	if _, err := id.current(); err != nil {
+	// The descriptor was opened first, so if the PID is still p's, it names p.
+	if err := p.verify(); err != nil {
 		return err
 	}
 	return sendEach(signals, func(sig syscall.Signal) error { return unix.PidfdSendSignal(fd, sig, nil, 0) })

@@ -25,6 +25,20 @@ type Handle struct {
 // KeptBy reports whether id is one of the tree's keepers.
 func (h Handle) KeptBy(id Identity) bool { return slices.Contains(h.Keepers, id) }
 
+// watched reports whether every orphan of the tree comes to a keeper whose
+// children can be listed.
+func (h Handle) watched() bool {
+	alive := false
+	for _, keeper := range h.Keepers {
+		p, err := keeper.current()
+		if ignoreGone(err) != nil && p.state != exited {
+			return false
+		}
+		alive = alive || err == nil && p.state != exited
+	}
+	return alive && h.Containment != Group
+}
+
 // cgroup returns the tree's cgroup, if it is one that a keeper made here.
 func (h Handle) cgroup() cgroup {
 	made := func(keeper Identity) bool { return keeper.Visible() && filepath.Base(h.Cgroup) == cgroupName(keeper) }
@@ -76,9 +90,10 @@ func (t *Tree) Suspended() <-chan syscall.Signal { return t.suspended }
 
 // Empty reports whether an owned tree is known to have no process left. The
 // trees that this process has made with [Start] are no part of it.
-func (t *Tree) Empty() bool { return t.adopted && (reaper.reapAll() || reaper.onlyAsides()) }
+func (t *Tree) Empty() bool { return t.adopted && (reaper.reapAll() || reaper.onlyKeepers()) }
 
 // Processes lists the tree's live processes, each parent before its children.
+// With an error, the list may lack some.
 func (t *Tree) Processes() ([]Process, error) {
 	members, err := t.members()
 	return live(members), err
@@ -99,7 +114,7 @@ func (t *Tree) SignalGroup(sig syscall.Signal) error {
 	members, err := t.Processes()
 	leader := t.Handle().Leader
 	group := leader.PID
-	if p, err := leader.current(); err == nil {
+	if p, err := leader.current(); err == nil || p.hidden {
 		group = p.Group
 	}
 	for _, p := range members {
@@ -118,7 +133,7 @@ func (t *Tree) members() ([]Process, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	members := table.members(t.handle, reaper.asides())
+	members, err := table.members(t.handle, reaper.keepers())
 	// With no subreaper to collect them, orphans are ours only if remembered.
 	if !t.adopted {
 		seen := identities(members)
@@ -136,7 +151,7 @@ func (t *Tree) members() ([]Process, error) {
 			}
 		}
 	}
-	return members, nil
+	return members, err
 }
 
 // among lists the live members that descend from a keeper through none but the
@@ -154,7 +169,7 @@ func (t *Tree) among(pids map[int]bool) []Process {
 			rows = append(rows, p)
 		}
 	}
-	return live(tableOf(rows).members(h, nil))
+	return tableOf(rows).Processes(h)
 }
 
 // sweep calls visit for each live process of the tree, parents first, and
@@ -172,12 +187,12 @@ func (t *Tree) sweep(visit func(Process)) ([]Process, error) {
 // is always among the newest.
 func (t *Tree) chase(visit func(Process)) {
 	const rounds, window = 16, 4
-	keepers, aside := t.Handle().Keepers, reaper.asides()
+	keepers, separate := t.Handle().Keepers, reaper.keepers()
 	for range rounds {
 		newest := newestPID()
 		for pid := newest; pid > max(1, newest-window); pid-- {
 			p, err := lookup(pid)
-			if err != nil || p.state == exited || aside[pid] || slices.Contains(keepers, p.Identity) {
+			if err != nil || p.state == exited || separate[pid] || slices.Contains(keepers, p.Identity) {
 				continue
 			}
 			if slices.ContainsFunc(keepers, func(k Identity) bool { return k.PID == p.Parent && k.Alive() }) && !isThread(pid) {

@@ -6,27 +6,31 @@ import (
 	"github.com/shirou/gopsutil/v3/process"
 )
 
-// The readings below are for display and for noticing progress. Each is zero
-// for a process that has just gone or that this user may not inspect.
+// The readings below fail for a process that has just gone, or that this user
+// may not inspect. One that macOS lacks fails with errors.ErrUnsupported.
 
-// CPU returns the processor time that p has used. On Linux that includes the
-// children that it has reaped.
-func (p Process) CPU() time.Duration { return cpuTime(p) }
+// CPUTime returns the processor time that p has used. On Linux that is counted
+// in hundredths of a second, and includes the children that it has reaped.
+func (p Process) CPUTime() (time.Duration, error) { return cpuTime(p) }
+
+// RunTime returns exactly how long p's own threads have run. It is known even
+// of a process that refuses inspection, and stands still only while p sleeps.
+func (p Process) RunTime() (time.Duration, error) { return runTime(p) }
 
 // IO counts the read and write calls of a process and its reaped children.
 // Calls of the send and recv families are not counted.
 type IO struct{ Reads, BytesRead, Writes, BytesWritten uint64 }
 
-// IO returns p's counters. macOS has none.
-func (p Process) IO() IO { return ioCounters(p) }
+// IOCounts returns what p has read and written.
+func (p Process) IOCounts() (IO, error) { return ioCounts(p) }
 
-// Memory returns p's resident size in bytes.
-func (p Process) Memory() uint64 {
+// ResidentSize returns how many bytes of p are in memory.
+func (p Process) ResidentSize() (uint64, error) {
 	memory, err := p.stats().MemoryInfo()
 	if err != nil {
-		return 0
+		return 0, err
 	}
-	return memory.RSS
+	return memory.RSS, nil
 }
 
 // FullName returns p's Name, which the kernel cuts at 15 bytes, whole.

@@ -1,13 +1,17 @@
 package procgroup
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
-func cpuTime(p Process) time.Duration {
+func cpuTime(p Process) (time.Duration, error) {
 	times, err := p.stats().Times()
 	if err != nil {
-		return 0
+		return 0, err
 	}
-	return time.Duration((times.User + times.System) * float64(time.Second))
+	return time.Duration((times.User + times.System) * float64(time.Second)), nil
 }
 
-func ioCounters(Process) IO { return IO{} }
+func runTime(Process) (time.Duration, error) { return 0, errors.ErrUnsupported }
+func ioCounts(Process) (IO, error)           { return IO{}, errors.ErrUnsupported }

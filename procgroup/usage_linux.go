@@ -1,32 +1,35 @@
 package procgroup
 
 import (
-	"bytes"
+	"fmt"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-func cpuTime(p Process) time.Duration { return p.cpu }
-
-// ioCounters reads the file itself, because gopsutil gives the bytes that
-// reached a disk but not those that went through pipes, terminals and caches.
-func ioCounters(p Process) IO {
-	var buf [512]byte
-	text, _ := readSmall("/proc/"+strconv.Itoa(p.PID)+"/io", buf[:])
-	var io IO
-	for line := range bytes.Lines(text) {
-		name, value, _ := bytes.Cut(bytes.TrimSpace(line), []byte(": "))
-		n, _ := strconv.ParseUint(string(value), 10, 64)
-		switch string(name) {
-		case "syscr":
-			io.Reads = n
-		case "rchar":
-			io.BytesRead = n
-		case "syscw":
-			io.Writes = n
-		case "wchar":
-			io.BytesWritten = n
-		}
+func cpuTime(p Process) (time.Duration, error) {
+	if p.hidden {
+		return 0, errHidden
 	}
-	return io
+	return p.cpu, nil
+}
+
+// runTime reads the clock that clock_getcpuclockid(3) names, as anyone may.
+func runTime(p Process) (time.Duration, error) {
+	const schedulerClock = 2
+	var used unix.Timespec
+	err := unix.ClockGettime(int32(^p.PID<<3|schedulerClock), &used)
+	return time.Duration(used.Nano()), err
+}
+
+// ioCounts reads the file itself, because gopsutil gives the bytes that reached
+// a disk but not those that went through pipes, terminals and caches.
+func ioCounts(p Process) (io IO, err error) {
+	var buf [512]byte
+	text, err := readSmall("/proc/"+strconv.Itoa(p.PID)+"/io", buf[:])
+	if err == nil {
+		_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d", &io.BytesRead, &io.BytesWritten, &io.Reads, &io.Writes)
+	}
+	return io, err
 }

@@ -34,6 +34,7 @@ func (h Helper) TakeOver() {
 	}
 	setProcessName(h.Name)
 	syscall.CloseOnExec(fd)
+	_, _ = oomScore() // Expendable does without, if it must
 	go ReserveThreads()
 	// The goroutine that runs init is locked to its thread, which would make
 	// every wake-up of Main a thread switch.

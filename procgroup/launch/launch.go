@@ -1,5 +1,8 @@
-// Package launch starts processes without disturbing what they inherit, and
-// re-executes the running program as a helper that it can talk to.
+// Package launch starts processes without disturbing what they inherit.
+//
+// [Process] starts a command, and [Step.Process] one that must first do
+// something to itself. A [Helper] is the running program executed again, with a
+// [Link] to its parent.
 //
 // It serves procgroup and supervisor. Its API is not covered by their
 // compatibility promise.
@@ -67,6 +70,16 @@ func Process(path string, args []string, attr syscall.ProcAttr, files Files) (in
 		err = syscall.EMFILE // the scratch space lay past the limit of open files
 	}
 	return pid, err
+}
+
+// Reap waits for a child that is on its way out. The status is zero if another
+// waiter took it.
+func Reap(pid int) (status syscall.WaitStatus) {
+	for {
+		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+			return status
+		}
+	}
 }
 
 // Release lets go of the descriptors that this process holds only to pass them

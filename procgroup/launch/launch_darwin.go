@@ -9,6 +9,3 @@ func executable() (string, error) { return os.Executable() }
 // setProcessName does nothing: macOS takes the name from the executable, and
 // only argv[0] can differ.
 func setProcessName(string) {}
-
-// Shed does nothing on macOS, which does not charge a process for its code.
-func Shed() {}

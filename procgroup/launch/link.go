@@ -61,12 +61,17 @@ func (l *Link) Send(message any) error {
 // Receive reads one message. It returns io.EOF once the other end is gone.
 func (l *Link) Receive(message any) error {
 	if l.lines.Scan() {
-		return json.Unmarshal(l.lines.Bytes(), message, wireFormat())
+		return Decode(l.lines.Bytes(), message)
 	}
 	if err := l.lines.Err(); err != nil {
 		return err
 	}
 	return io.EOF
+}
+
+// Decode reads a message that was received as a [jsontext.Value].
+func Decode(line []byte, message any, options ...json.Options) error {
+	return json.Unmarshal(line, message, append(options, wireFormat())...)
 }
 
 // Messages receives in the background. The channel is closed when the link
@@ -122,11 +127,3 @@ var wireFormat = sync.OnceValue(func() json.Options {
 		)),
 	)
 })
-
-// Prepare does ahead of time the reflection that the first message of each
-// shape needs, which takes longer than sending it. Call it while waiting.
-func Prepare[M any](sample M) {
-	if line, err := json.Marshal(&sample, wireFormat()); err == nil {
-		_ = json.Unmarshal(line, new(M), wireFormat()) // a fault shows in the real message
-	}
-}

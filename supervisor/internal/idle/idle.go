@@ -2,6 +2,7 @@
 package idle
 
 import (
+	"errors"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
@@ -26,6 +27,25 @@ const (
 type Usage struct {
 	CPU time.Duration
 	IO  procgroup.IO
+	// Ran stands in for IO if the process refuses inspection, as ssh-agent does.
+	// It may be writing whenever it runs at all.
+	Ran time.Duration
+	// Unknown is set if the process could not be read. It is not taken for idle.
+	Unknown bool
+}
+
+// UsageOf reads a process.
+func UsageOf(p procgroup.Process) Usage {
+	cpu, err := p.CPUTime()
+	if err != nil {
+		return Usage{Unknown: true}
+	}
+	io, err := p.IOCounts()
+	if err == nil || errors.Is(err, errors.ErrUnsupported) { // macOS goes by CPU time alone
+		return Usage{CPU: cpu, IO: io}
+	}
+	ran, err := p.RunTime()
+	return Usage{CPU: cpu, Ran: ran, Unknown: err != nil}
 }
 
 // A Sample is the state of a tree at one moment.
@@ -47,10 +67,9 @@ func (m *Meter) Observe(now Sample, elapsed time.Duration) time.Duration {
 	progress := now.Admissions != m.last.Admissions
 	var cpu time.Duration
 	for id, usage := range now.Processes {
-		// A reading fails as zero when its process has just gone.
 		before := m.last.Processes[id]
 		cpu += max(0, usage.CPU-before.CPU)
-		progress = progress || moved(before.IO, usage.IO, elapsed)
+		progress = progress || usage.Unknown || usage.Ran != before.Ran || moved(before.IO, usage.IO, elapsed)
 	}
 	m.last = now
 	m.idle += elapsed
@@ -68,9 +87,6 @@ func busy(cpu, elapsed time.Duration) bool {
 
 // moved reports whether a process read or wrote more than waiting takes.
 func moved(before, now procgroup.IO, elapsed time.Duration) bool {
-	if now.Reads < before.Reads || now.Writes < before.Writes {
-		return false
-	}
 	read, written := now.BytesRead-before.BytesRead, now.BytesWritten-before.BytesWritten
 	if read >= wakeUp && written == wakeUp*(now.Writes-before.Writes) {
 		read, written = read-min(read, written), 0
