@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -14,56 +15,85 @@ func (d Decision) Waiting() bool { return d.RequestID != "" && d.Note == "" }
 
 // Await is Admit, except that it holds a call whose request waits for an
 // operator. It returns once the request is answered or the run ends, and waits
-// on through a pause. When ctx ends it returns the needs_human denial and no
+// on through a pause or a short outage of the store. When ctx ends it returns the needs_human denial and no
 // error, and an approval that comes later runs nothing.
 //
 // asked, unless nil, is called with each denial that made a new request.
 func (g *Gate) Await(ctx context.Context, req Request, asked func(Decision)) (Decision, error) {
-	d, err := g.Admit(ctx, req)
+	return Caller{gate: g}.Await(ctx, req, asked)
+}
+
+// Await is [Gate.Await] on the Caller's terms.
+func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (Decision, error) {
+	a := c.prepare(req)
+	d, err := c.gate.admit(ctx, a)
 	if err != nil || !d.Waiting() {
 		return d, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	_ = req.prepare()                   // Admit found nothing wrong with it
-	notices, _ := g.Watch(ctx, req.Run) // without notices, the ticker must do
+	notices, _ := c.gate.Watch(ctx, a.Run) // without notices, the ticker must do
 	ticker := time.NewTicker(recheckEvery)
 	defer ticker.Stop()
-	for {
+	var away outage
+	for held := d; ; {
 		if d.NewRequest && asked != nil {
 			asked(d)
 		}
-		held := Decision{Code: CodeNeedsHuman, RequestID: d.RequestID, NewRequest: d.NewRequest}
-		for g.stillWaiting(ctx, &req) {
-			select {
-			case <-notices:
-			case <-ticker.C:
-			case <-ctx.Done():
-			}
-		}
-		d, err = g.Admit(ctx, req)
+		d, err = c.gate.admitIfAnswered(ctx, a)
 		switch {
 		case ctx.Err() != nil:
-			// Even if that was an allow: nobody is left to act on it.
+			c.gate.withhold(ctx, a, d, "its caller had stopped waiting")
 			return held, nil
-		case d.Code == CodePaused:
-			d = Decision{RequestID: held.RequestID}
-		case err != nil || !d.Waiting():
+		case d.Waiting():
+			held = d
+		case away.ridesOut(err), err == nil && d.Code == CodePaused:
+		default:
 			return d, err
+		}
+		select {
+		case <-notices:
+		case <-ticker.C:
+		case <-a.stop:
+		case <-ctx.Done():
 		}
 	}
 }
 
-// stillWaiting reports whether another admission would change nothing. It only
-// reads, so that waiting leaves no records.
-func (g *Gate) stillWaiting(ctx context.Context, req *Request) (waiting bool) {
+// admitIfAnswered returns a denial with the code paused, and writes nothing, for
+// as long as another admission would change nothing. Waiting leaves no records.
+func (g *Gate) admitIfAnswered(ctx context.Context, a *attempt) (Decision, error) {
+	waiting := false
 	err := g.view(ctx, func(v *view) error {
-		f, q, err := v.gather(req)
+		f, q, err := v.gather(a)
 		if err == nil {
-			verdict := decide(req, f)
-			waiting = verdict.code == CodePaused || verdict.askable && q != nil && q.request != nil && q.request.State == string(Pending)
+			verdict := decide(a, f)
+			pending := q != nil && q.request != nil && q.request.State == string(Pending)
+			waiting = verdict.code == CodePaused || verdict.askable && pending
 		}
 		return err
 	})
-	return waiting && err == nil
+	if waiting && err == nil {
+		return Decision{Code: CodePaused}, nil
+	}
+	return g.admit(ctx, a)
+}
+
+// MaxOutage is how long a held call, or a reader that follows events, waits for
+// a store that has become unavailable.
+const MaxOutage = 30 * time.Second
+
+// outage times a series of failures of the store.
+type outage struct{ since time.Time }
+
+// ridesOut reports whether the operation that returned err is worth another try.
+func (o *outage) ridesOut(err error) bool {
+	if !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrInDoubt) || errors.Is(err, ErrDenied) {
+		o.since = time.Time{}
+		return false
+	}
+	if o.since.IsZero() {
+		o.since = time.Now()
+	}
+	return time.Since(o.since) < MaxOutage
 }

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Claim asks for a run to supervise.
@@ -87,9 +86,16 @@ func (a *claiming) try(t *txn) error {
 	if err != nil {
 		return err
 	}
+	line, err := t.lineage(run)
+	if err != nil {
+		return err
+	}
+	if err := checkNames(a.Policy, line); err != nil {
+		return err
+	}
 	run.SecretHash = hashSecret(a.claimed.Secret)
 	if a.Tool != "" {
-		_, v, err := t.admit(&Request{Run: run.ID, Tool: a.Tool})
+		_, v, err := t.admit(&attempt{Request: Request{ID: newCallID(), Run: run.ID, Tool: a.Tool}})
 		if err != nil {
 			return err
 		}
@@ -204,22 +210,23 @@ func (t *txn) adopt(run *store.Run, c *Claim, deadline store.Limit) error {
 	if run.Owner != nil {
 		return errorf(CodeBadRequest, "run %s has a supervisor already; choose another id, or use a name, which runs may share", run.ID)
 	}
-	policy := c.Policy.over(run.Policy)
 	if c.Parent != "" {
 		if run.Parent != c.Parent {
 			return errorf(CodeBadRequest, "run %s exists, and not under the enclosing run %s; choose another id", run.ID, c.Parent)
 		}
-		if field := widening(run.Policy, policy); field != "" {
+		field := run.Policy.Widened(c.Policy)
+		if field != "" {
 			return errorf(CodeBadRequest, "that would widen the %s of run %s, which cannot be done from inside a run", field, run.ID)
 		}
 	}
 	if err := place(run, c); err != nil {
 		return err
 	}
-	run.Name, run.Owner, run.Policy, run.TTL = cmp.Or(c.Name, run.Name), c.Owner, policy, c.TTL.Milliseconds()
+	run.Name, run.Owner, run.TTL = cmp.Or(c.Name, run.Name), c.Owner, c.TTL.Milliseconds()
+	run.Policy = run.Policy.Replace(c.Policy)
 	run.Deadline = earlier(run.Deadline, deadline, t.now)
 	t.save(run)
-	if c.Tool != "" && decide(&Request{Run: run.ID, Tool: c.Tool}, facts{now: t.now, line: line}).code != "" {
+	if c.Tool != "" && decide(&attempt{Request: Request{Run: run.ID, Tool: c.Tool}}, facts{now: t.now, line: line}).code != "" {
 		return nil // a launch that may be denied renews nothing
 	}
 	_, err = t.renew(line)
@@ -263,9 +270,6 @@ func (t *txn) running(run *store.Run) ([]*store.Run, error) {
 	return line, nil
 }
 
-// shortID returns prefix and 50 random bits.
-func shortID(prefix string) string { return prefix + strings.ToLower(rand.Text()[:10]) }
-
 // Standing is what a supervisor must know of its run, ancestors included.
 type Standing struct {
 	// Over is empty while the run is live. Then it is killed,
@@ -288,7 +292,7 @@ type Standing struct {
 }
 
 // Clipped reports whether tool has been withdrawn.
-func (s Standing) Clipped(tool string) bool { return listsTool(s.Clips, tool) }
+func (s Standing) Clipped(tool string) bool { return policy.Matches(s.Clips, tool) }
 
 // Standing looks at a run and its ancestors. It is cheap, and writes nothing.
 func (g *Gate) Standing(ctx context.Context, id string) (Standing, error) {

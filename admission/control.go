@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Pause denies the calls of a run and its descendants until Resume. Its lease
@@ -39,7 +40,7 @@ func (g *Gate) Resume(ctx context.Context, id string) error {
 // Clip withdraws a tool, or a pattern of tools, from a run and its descendants
 // until Resume.
 func (g *Gate) Clip(ctx context.Context, id, tool string) error {
-	if err := checkToolPattern(tool); err != nil {
+	if err := checkPattern(tool); err != nil {
 		return err
 	}
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
@@ -56,7 +57,7 @@ func (g *Gate) Clip(ctx context.Context, id, tool string) error {
 // arguments. Approvals of one tool do not add up. It returns ErrBadRequest if
 // the tool is allowed only as an exact action.
 func (g *Gate) Approve(ctx context.Context, id, tool string) error {
-	if err := checkToken("tool", tool); err != nil {
+	if err := checkTool(tool); err != nil {
 		return err
 	}
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
@@ -65,7 +66,7 @@ func (g *Gate) Approve(ctx context.Context, id, tool string) error {
 			return err
 		}
 		for _, r := range line {
-			if listsTool(r.ExactOnly, tool) {
+			if policy.Matches(r.ExactOnly, tool) {
 				return errorf(CodeBadRequest, "run %s allows %s only as an exact action; approve the action or its request instead", r.ID, tool)
 			}
 		}
@@ -85,7 +86,7 @@ type Spent struct {
 // Spend reports money that a run has spent already, so no cap refuses it. It
 // pauses the run and each ancestor whose cap is now reached.
 func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent, err error) {
-	if err := amount.check("amount"); err != nil {
+	if err := amount.Check("amount"); err != nil {
 		return Spent{}, err
 	}
 	err = g.update(ctx, store.Routine, func(t *txn) error {
@@ -97,7 +98,7 @@ func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent,
 		if err != nil {
 			return err
 		}
-		if err := (Money(line[len(line)-1].Spent) + amount).check("total spend"); err != nil {
+		if err := (Money(line[len(line)-1].Spent) + amount).Check("total spend"); err != nil {
 			return err
 		}
 		t.charge(line, amount, 0)

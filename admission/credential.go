@@ -3,7 +3,6 @@ package admission
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Role is what a credential is good for.
@@ -57,13 +57,7 @@ func (r Role) recordKind(verb string) string {
 	return "credential_" + verb
 }
 
-func (r Role) newSecret() string { return r.prefix() + randomHex() }
-
-func randomHex() string {
-	var b [32]byte
-	rand.Read(b[:])
-	return hex.EncodeToString(b[:])
-}
+func (r Role) newSecret() string { return r.prefix() + text.RandomHex() }
 
 func hashSecret(secret string) string {
 	sum := sha256.Sum256([]byte(secret))

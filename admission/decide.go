@@ -1,10 +1,12 @@
 package admission
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // facts is all that a decision rests on besides the request.
@@ -20,6 +22,7 @@ type verdict struct {
 	by     *store.Run
 	rule   Rule
 	detail string
+	note   string // for the caller: what could not be read, if that is why
 
 	cost        Money        // to charge, if allowed
 	useApproval bool         // the run's one-shot approval is used up
@@ -31,7 +34,7 @@ type verdict struct {
 
 // decide is the gate's one rule book. It is pure: it reads nothing but its
 // arguments and changes nothing. The first denial ends it, and uses nothing up.
-func decide(req *Request, f facts) verdict {
+func decide(req *attempt, f facts) verdict {
 	granted := f.grant != nil && f.grant.Used == 0 && f.grant.Revoked == 0 && f.now.Wall < f.grant.Expires
 	v := judge(req, f, granted)
 	if v.code == CodeNeedsHuman {
@@ -40,13 +43,25 @@ func decide(req *Request, f facts) verdict {
 	return v
 }
 
-func judge(req *Request, f facts, granted bool) (v verdict) {
+func judge(req *attempt, f facts, granted bool) (v verdict) {
+	if req.Unread.Call != "" {
+		v.note = req.Unread.Call
+		return v.deny(cmp.Or(req.unreadCode, CodeBadRequest), nil, RuleCall, "the call cannot be read")
+	}
 	if len(f.line) == 0 {
 		return v.deny(CodeNoLease, nil, RuleLease, "there is no run "+req.Run)
 	}
 	run, ancestors := f.line[0], f.line[1:]
 	if code := over(run, f.now); code != "" {
 		return v.ended(code, run)
+	}
+
+	if req.stopped() {
+		code, ended := overAbove(ancestors, f.now)
+		if code != "" {
+			return v.ended(code, ended)
+		}
+		return v.deny(CodeKilled, run, RuleKill, "run "+run.ID+" is being stopped")
 	}
 
 	for _, a := range ancestors {
@@ -84,15 +99,22 @@ func judge(req *Request, f facts, granted bool) (v verdict) {
 		return v
 	}
 
+	if req.Unread.Cost != "" {
+		capped := guessCountsFor(req.Tool, f.line)
+		if capped != nil {
+			v.note = req.Unread.Cost
+			return v.deny(CodeBadRequest, capped, RuleSpendCap, "the call's amount cannot be charged against the cap of run "+capped.ID)
+		}
+	}
 	for _, r := range f.line {
-		if v = v.checkBudget(req, r); v.code != "" {
+		if v = v.checkBudget(r); v.code != "" {
 			return v
 		}
 	}
 
-	guard := guardOf(req, f.line)
+	asker := needsApproval(req, f.line)
 	switch {
-	case guard == nil:
+	case asker == nil:
 	case granted:
 		v.useGrant = true
 	case req.Action != nil:
@@ -100,37 +122,59 @@ func judge(req *Request, f facts, granted bool) (v verdict) {
 	case slices.Contains(run.Approvals, req.Tool):
 		v.useApproval = true
 	default:
-		return v.deny(CodeNeedsHuman, guard, RuleIrreversible, "run "+guard.ID+" lists "+req.Tool+" as irreversible, and no approval is held")
+		return v.deny(CodeNeedsHuman, asker, RuleIrreversible, "run "+asker.ID+" lists "+req.Tool+" as irreversible, and no approval is held")
 	}
 	return v
 }
 
-// guardOf returns the nearest run by which the call needs a person's consent.
-func guardOf(req *Request, line []*store.Run) *store.Run {
+// needsApproval returns the nearest run by which the call needs a person's consent.
+func needsApproval(req *attempt, line []*store.Run) *store.Run {
 	for _, run := range line {
-		if req.Action != nil || listsTool(run.Policy.Irreversible, req.Tool) || listsTool(run.ExactOnly, req.Tool) {
+		if req.Action != nil || policy.Matches(run.Policy.Irreversible, req.Tool) || policy.Matches(run.ExactOnly, req.Tool) {
 			return run
 		}
 	}
 	return nil
 }
 
-// costOf returns what an allow charges: the highest of the stated cost and the prices.
-func costOf(req *Request, line []*store.Run) Money {
+// costOf returns what an allow charges: the highest of the stated cost, the
+// prices and, where it counts, the guess.
+func costOf(req *attempt, line []*store.Run) Money {
 	cost := req.Cost
 	for _, run := range line {
-		cost = max(cost, Money(priceOf(run.Policy.Prices, req.Tool)))
+		price, _ := run.Policy.Price(req.Tool)
+		cost = max(cost, price)
+	}
+	if req.Guess > cost && guessCountsFor(req.Tool, line) != nil {
+		return req.Guess
 	}
 	return cost
 }
 
+// guessCountsFor returns a run whose cap is charged with the amounts found in
+// the tool's arguments, or nil. A price of 0 exempts the tool from the caps of
+// that run and its descendants, and never from an ancestor's.
+func guessCountsFor(tool string, line []*store.Run) *store.Run {
+	free := false
+	for _, run := range slices.Backward(line) {
+		price, priced := run.Policy.Price(tool)
+		if priced {
+			free = price == 0
+		}
+		if run.Policy.SpendCap != nil && !free {
+			return run
+		}
+	}
+	return nil
+}
+
 func capReached(run *store.Run) bool {
-	return run.Policy.SpendCap != nil && run.Spent >= *run.Policy.SpendCap
+	return run.Policy.SpendCap != nil && Money(run.Spent) >= *run.Policy.SpendCap
 }
 
 func clipOf(run *store.Run, tool string) *store.Clip {
 	for i := range run.Clips {
-		if matchesTool(run.Clips[i].Tool, tool) {
+		if policy.Match(run.Clips[i].Tool, tool) {
 			return &run.Clips[i]
 		}
 	}
@@ -140,38 +184,40 @@ func clipOf(run *store.Run, tool string) *store.Clip {
 func (v verdict) checkRunning(run *store.Run) verdict {
 	switch {
 	case capReached(run):
-		return v.deny(CodeSpendCap, run, RuleSpendCap, fmt.Sprintf("run %s has spent $%v of its cap of $%v", run.ID, Money(run.Spent), Money(*run.Policy.SpendCap)))
+		return v.deny(CodeSpendCap, run, RuleSpendCap, fmt.Sprintf("run %s has spent $%v of its cap of $%v", run.ID, Money(run.Spent), *run.Policy.SpendCap))
 	case run.Paused || run.Capped:
 		return v.deny(CodePaused, run, RulePause, "run "+run.ID+" is paused")
 	}
 	return v
 }
 
-func (v verdict) checkPurpose(req *Request, run *store.Run, exact bool) verdict {
+func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict {
 	p := &run.Policy
 	switch {
 	case clipOf(run, req.Tool) != nil:
 		return v.deny(CodePurposeExceeded, run, RuleClip, req.Tool+" is clipped on run "+run.ID)
-	case p.Tools != nil && !listsTool(p.Tools, req.Tool):
+	case p.Tools != nil && !policy.Matches(p.Tools, req.Tool):
 		return v.deny(CodePurposeExceeded, run, RuleTools, req.Tool+" is not among the tools of run "+run.ID)
-	case p.Dest != nil && req.Dest != nil && !listsDest(p.Dest, *req.Dest):
+	case p.Dest != nil && req.Dest != nil && !policy.MatchesDest(p.Dest, *req.Dest):
+		v.note = req.Unread.Dest
 		return v.deny(CodePurposeExceeded, run, RuleDest, "the destination is not among those of run "+run.ID)
-	case p.Dest != nil && req.Dest == nil && !listsTool(p.OfflineTools, req.Tool):
+	case p.Dest != nil && req.Unread.Dest != "" && !slices.Contains(p.Dest, "*"):
+		v.note = req.Unread.Dest
+		return v.deny(CodeBadRequest, run, RuleDest, "the destination cannot be checked against those of run "+run.ID)
+	case p.Dest != nil && req.Dest == nil && req.Unread.Dest == "" && !policy.Matches(p.OfflineTools, req.Tool):
 		return v.deny(CodePurposeExceeded, run, RuleOfflineTools, "the call has no destination, and "+req.Tool+" is not among the offline tools of run "+run.ID)
-	case !exact && listsTool(run.ExactOnly, req.Tool):
+	case !exact && policy.Matches(run.ExactOnly, req.Tool):
 		return v.deny(CodeNeedsHuman, run, RuleExactOnly, "run "+run.ID+" allows "+req.Tool+" only as an approved exact action")
 	}
 	return v
 }
 
-func (v verdict) checkBudget(req *Request, run *store.Run) verdict {
-	limit := MaxMoney
+func (v verdict) checkBudget(run *store.Run) verdict {
+	limit := policy.MaxMoney
 	if run.Policy.SpendCap != nil {
-		limit = Money(*run.Policy.SpendCap)
+		limit = *run.Policy.SpendCap
 	}
 	switch left := limit - Money(run.Spent); {
-	case req.CostUnknown && run.Policy.SpendCap != nil:
-		return v.deny(CodeBadRequest, run, RuleSpendCap, "the call names an amount that cannot be charged against the cap of run "+run.ID)
 	case v.cost > left:
 		return v.deny(CodeSpendCap, run, RuleSpendCap, fmt.Sprintf("the call costs $%v, and run %s has $%v left", v.cost, run.ID, left))
 	case run.Policy.MaxCalls != nil && run.Calls >= *run.Policy.MaxCalls:

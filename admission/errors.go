@@ -5,10 +5,11 @@ import (
 	"fmt"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Code is the stable name of a denial or an error.
-type Code string
+type Code = policy.Code
 
 // The codes of denials.
 const (
@@ -27,7 +28,7 @@ const (
 // The codes that only errors have.
 const (
 	CodeNotFound            Code = "not_found"
-	CodeBadRequest          Code = "bad_request"
+	CodeBadRequest          Code = policy.CodeBadRequest
 	CodeUnauthorized        Code = "unauthorized"
 	CodeHalted              Code = "halted"
 	CodeFingerprintMismatch Code = "fingerprint_mismatch"
@@ -53,7 +54,7 @@ var (
 var (
 	// ErrOver matches the errors which say that a run has ended or never was:
 	// killed, deadline_exceeded, lease_expired and no_lease.
-	ErrOver = errors.New("the run is over")
+	ErrOver error = overError{}
 	// ErrDenied matches the error of a denied call; see [Decision.Err].
 	ErrDenied = errors.New("the call is denied")
 	// ErrInDoubt matches those of ErrUnavailable after which the change may have
@@ -61,36 +62,17 @@ var (
 	ErrInDoubt = store.ErrInDoubt
 )
 
-// Error is the type of every error that the gate makes.
-type Error struct {
-	Code      Code
-	Message   string // the cause and, where there is one, the remedy
-	RequestID string // of a needs_human denial
-	Err       error  // what went wrong underneath, if anything
-}
+// Error is the type of every error that the gate makes. It has a Code, a Message
+// with the cause and the remedy, and the RequestID of a needs_human denial.
+type Error = policy.Error
 
-func (e *Error) Error() string {
-	if e.Message == "" {
-		return string(e.Code)
-	}
-	return e.Message
-}
+type overError struct{}
 
-// ErrorCode returns the code, for callers that do not import this package.
-func (e *Error) ErrorCode() string { return string(e.Code) }
-
-func (e *Error) Unwrap() error { return e.Err }
-
-// Is makes errors with the same code match.
-func (e *Error) Is(target error) bool {
-	if other, ok := target.(*Error); ok {
-		return other.Code == e.Code
-	}
-	return target == ErrOver && e.Code.final()
-}
+func (overError) Error() string         { return "the run is over" }
+func (overError) Covers(code Code) bool { return final(code) }
 
 // final reports whether a run that is denied with c can never be allowed again.
-func (c Code) final() bool {
+func final(c Code) bool {
 	return c == CodeKilled || c == CodeDeadlineExceeded || c == CodeLeaseExpired || c == CodeNoLease
 }
 

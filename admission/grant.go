@@ -13,11 +13,11 @@ import (
 // fingerprint_mismatch. The action must expire within MaxTTL, and its nonce be
 // new to the run.
 func (g *Gate) ApproveAction(ctx context.Context, a *Action, reviewed string) error {
-	a, canonical, err := a.freeze()
+	a, fingerprint, err := a.Checked()
 	if err != nil {
 		return err
 	}
-	if fingerprint(canonical) != reviewed {
+	if fingerprint != reviewed {
 		return errorf(CodeFingerprintMismatch, "the action does not have that fingerprint; it may have changed since it was reviewed, so inspect it again")
 	}
 	return g.update(ctx, store.Urgent, func(t *txn) error {
@@ -90,7 +90,7 @@ func (t *txn) revokeGrant(run *store.Run, nonce string) error {
 // RequireExact sets or clears the mark by which a run and its descendants may
 // call a tool, or a pattern of tools, only as an approved exact action.
 func (g *Gate) RequireExact(ctx context.Context, id, tool string, required bool) error {
-	if err := checkToolPattern(tool); err != nil {
+	if err := checkPattern(tool); err != nil {
 		return err
 	}
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {

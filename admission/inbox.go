@@ -12,6 +12,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Limits of the inbox.
@@ -23,7 +24,7 @@ const (
 	// MaxPending is the most requests of one run that can wait at once.
 	MaxPending = 32
 	// MaxReviewSize is the most bytes of arguments that a request can have.
-	MaxReviewSize = MaxActionSize
+	MaxReviewSize = policy.MaxActionSize
 )
 
 // Answer is the state of a request in the inbox.
@@ -64,7 +65,7 @@ type question struct {
 	expired     []string
 }
 
-func (v *view) question(req *Request, line []*store.Run) (*question, error) {
+func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
 	run, q := line[0], &question{arguments: bytes.Clone(req.Arguments)}
 	// Unlike an action's canonical form, this one leaves numbers as they are
 	// written: two that round to the same float must stay different calls.
@@ -78,8 +79,11 @@ func (v *view) question(req *Request, line []*store.Run) (*question, error) {
 			q.obstacle = "the call cannot be reviewed, because its destination is not valid UTF-8"
 		}
 	}
-	if req.ArgumentsTooLarge || len(q.arguments) > MaxReviewSize || len(dest) > MaxReviewSize {
+	if len(q.arguments) > MaxReviewSize || len(dest) > MaxReviewSize {
 		q.obstacle = fmt.Sprintf("the call is too large to review; the limit is %d bytes of arguments", MaxReviewSize)
+	}
+	if req.Unread.Arguments != "" {
+		q.obstacle = "the call cannot be reviewed: " + req.Unread.Arguments
 	}
 	if q.obstacle != "" {
 		return q, nil
@@ -103,7 +107,7 @@ func (v *view) question(req *Request, line []*store.Run) (*question, error) {
 }
 
 // ask leaves a request for a denied call, or finds the one that it shares.
-func (t *txn) ask(run *store.Run, req *Request, cost Money, q *question, d *Decision) {
+func (t *txn) ask(run *store.Run, req *attempt, cost Money, q *question, d *Decision) {
 	t.changes.DropRequests = append(t.changes.DropRequests, q.expired...)
 	if r := q.request; r != nil && r.State == string(Approved) { // but its grant was revoked
 		t.changes.DropRequests, q.request = append(t.changes.DropRequests, r.ID), nil

@@ -232,7 +232,7 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 		return err
 	}
 	inherited := ReasonParentEnded
-	if reason == ReasonKilled || reason == ReasonHalted || Code(reason).final() {
+	if reason == ReasonKilled || reason == ReasonHalted || final(Code(reason)) {
 		inherited = reason
 	}
 	news, swarm := false, 0

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // maxIndented bounds the depth that is indented, which costs its square.
@@ -16,15 +18,7 @@ func (r InboxRequest) Review() string {
 	if nestsDeeper(arguments, maxIndented) || arguments.Indent(jsontext.WithIndent("  ")) != nil {
 		return Printable(string(r.Arguments))
 	}
-	return printableLines(arguments)
-}
-
-func printableLines(text []byte) string {
-	lines := strings.Split(string(text), "\n")
-	for i, line := range lines {
-		lines[i] = Printable(line)
-	}
-	return strings.Join(lines, "\n")
+	return text.PrintableLines(arguments)
 }
 
 func nestsDeeper(value jsontext.Value, depth int) bool {

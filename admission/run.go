@@ -82,7 +82,7 @@ func publicRun(run *store.Run, now store.Time) Run {
 		Parent: run.Parent, Root: run.Root, SwarmTask: run.SwarmTask,
 		Host: run.Host, Labels: maps.Clone(run.Labels), LeaseEnd: timeOf(expiry(run, now)),
 		CreatedAt: timeOf(run.Created), Deadline: timeOf(run.Deadline.Wall), TTL: time.Duration(run.TTL) * time.Millisecond,
-		Policy: publicPolicy(run.Policy), Clips: []string{}, Approvals: slices.Clone(run.Approvals), ExactOnly: slices.Clone(run.ExactOnly),
+		Policy: run.Policy.Clone(), Clips: []string{}, Approvals: slices.Clone(run.Approvals), ExactOnly: slices.Clone(run.ExactOnly),
 		Calls: run.Calls, Spend: Money(run.Spent), OwnSpend: Money(run.OwnSpent),
 		Owner: bytes.Clone(run.Owner), Outcome: bytes.Clone(run.Outcome),
 	}

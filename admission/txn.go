@@ -27,6 +27,7 @@ type txn struct {
 	dirty   map[*store.Run]bool // true if more than the meter changed
 	touched []*store.Run        // the same runs in order, as rows that are listed together lie together
 	wake    []string            // roots whose watchers must look again
+	call string // the id of the call that the records are about, if any
 	err     error               // the first failure to write a record
 }
 
@@ -215,7 +216,14 @@ func (t *txn) record(run *store.Run, kind string, payload fields) string {
 func (t *txn) recordNoted(run *store.Run, kind string, payload fields, note string) string {
 	r := &store.Record{Kind: kind, Note: note}
 	if run != nil {
-		r.Run, payload["agent_id"] = run.ID, run.ID
+		r.Run = run.ID
+	}
+	return t.write(run, r, payload)
+}
+
+func (t *txn) write(run *store.Run, r *store.Record, payload fields) string {
+	if r.Run != "" {
+		payload["agent_id"] = r.Run
 	}
 	var err error
 	if r.Payload, err = json.Marshal(map[string]any(payload), json.Deterministic(true)); err != nil {

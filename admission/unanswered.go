@@ -8,9 +8,13 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// CodeOutcomeUnknown marks the [Tally] of what was given to [Gate.Unanswered].
-// It is no denial: those calls are also among the allows.
-const CodeOutcomeUnknown Code = "outcome_unknown"
+// The codes of tallies that count no denials: their calls are among the allows.
+const (
+	// CodeOutcomeUnknown counts what was given to [Gate.Unanswered].
+	CodeOutcomeUnknown Code = "outcome_unknown"
+	// CodeWithheld counts the allows that were never passed on.
+	CodeWithheld Code = "withheld"
+)
 
 // Unanswered records that calls of a run, counted by tool, were allowed and
 // begun but never answered, so that they may or may not have taken effect. The
@@ -27,14 +31,14 @@ func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64
 			switch Code(tally.Code) {
 			case "":
 				open[tally.Tool] += tally.Count
-			case CodeOutcomeUnknown:
+			case CodeOutcomeUnknown, CodeWithheld:
 				open[tally.Tool] -= tally.Count
 			}
 		}
 		for _, tool := range slices.Sorted(maps.Keys(calls)) {
 			if n := min(calls[tool], open[tool]); n > 0 {
 				t.record(run, string(CodeOutcomeUnknown), fields{"tool": tool, "calls": n})
-				t.changes.Tallies = append(t.changes.Tallies, store.Tally{Run: id, Tool: tool, Code: string(CodeOutcomeUnknown), Count: n, Last: t.now.Wall})
+				t.tally(id, tool, CodeOutcomeUnknown, n)
 			}
 		}
 		return err

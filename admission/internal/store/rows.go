@@ -1,6 +1,10 @@
 package store
 
-import "math"
+import (
+"math"
+
+"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+)
 
 // Forever is later than every time, and above every record's number.
 const Forever int64 = math.MaxInt64
@@ -56,7 +60,7 @@ type Run struct {
 	Paused bool `json:"paused,omitzero"` // by an operator
 	Capped bool `json:"capped,omitzero"` // paused by its spend cap
 
-	Policy    Policy   `json:"policy,omitzero"`
+	Policy    policy.Policy   `json:"policy,omitzero"`
 	Clips     []Clip   `json:"clips,omitzero"`
 	Approvals []string `json:"approvals,omitzero"`
 	ExactOnly []string `json:"exact_only,omitzero"`
@@ -92,17 +96,6 @@ type Chain struct {
 	Len  int64    `json:"len"`
 	Seq  int64    `json:"seq"`
 	Link [32]byte `json:"link"`
-}
-
-// Policy is a run's own limits. Nil is unset.
-type Policy struct {
-	Tools        []string         `json:"tools,omitzero"`
-	Dest         []string         `json:"dest,omitzero"`
-	OfflineTools []string         `json:"offline_tools,omitzero"`
-	Irreversible []string         `json:"irreversible,omitzero"`
-	SpendCap     *int64           `json:"spend_cap,omitzero"`
-	MaxCalls     *int64           `json:"max_calls,omitzero"`
-	Prices       map[string]int64 `json:"prices,omitzero"`
 }
 
 // Clip is a withdrawn tool, and the record that says so.
@@ -185,14 +178,6 @@ const MaxDepth = 64
 // Sound reports whether the gate could have written r. A store refuses to load
 // a run that is not.
 func (r *Run) Sound() bool {
-	amounts := min(r.Calls, r.Spent, r.OwnSpent)
-	for _, limit := range []*int64{r.Policy.SpendCap, r.Policy.MaxCalls} {
-		if limit != nil {
-			amounts = min(amounts, *limit)
-		}
-	}
-	for _, price := range r.Policy.Prices {
-		amounts = min(amounts, price)
-	}
-	return amounts >= 0 && r.Root != "" && r.Depth >= 0 && r.Depth <= MaxDepth && (r.Depth == 0) == (r.Root == r.ID)
+	return min(r.Calls, r.Spent, r.OwnSpent) >= 0 && r.Policy.CheckAmounts() == nil &&
+ r.Root != "" && r.Depth >= 0 && r.Depth <= MaxDepth && (r.Depth == 0) == (r.Root == r.ID)
 }

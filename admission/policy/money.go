@@ -1,10 +1,12 @@
-package admission
+package policy
 
 import (
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Money is an amount in millionths of a dollar. In JSON it is a number of
@@ -24,7 +26,7 @@ func ParseMoney(s string) (Money, error) {
 	s = strings.TrimSpace(s)
 	dollars, err := strconv.ParseFloat(s, 64)
 	if err != nil || strings.Trim(s, "0123456789.eE+-") != "" || dollars < 0 || dollars > float64(MaxMoney/Dollar) {
-		return 0, errorf(CodeBadRequest, "%q is not an amount; give a number of dollars from 0 to %v, such as 2.50", shorten(s, 40), MaxMoney)
+		return 0, badRequest("%q is not an amount; give a number of dollars from 0 to %v, such as 2.50", text.Shorten(s, 40), MaxMoney)
 	}
 	whole, fraction := math.Modf(dollars)
 	m := Money(whole)*Dollar + Money(math.Round(fraction*float64(Dollar)))
@@ -53,9 +55,10 @@ func (m *Money) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-func (m Money) check(what string) error {
+// Check returns bad_request if m is negative or above MaxMoney. what names m.
+func (m Money) Check(what string) error {
 	if m < 0 || m > MaxMoney {
-		return errorf(CodeBadRequest, "the %s %v is out of range; give 0 to %v dollars", what, m, MaxMoney)
+		return badRequest("the %s %v is out of range; give 0 to %v dollars", what, m, MaxMoney)
 	}
 	return nil
 }

@@ -1,7 +1,8 @@
-package admission
+package policy
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Limits of an action's envelope.
@@ -20,6 +21,7 @@ const (
 	MaxActionSize     = 32768 // bytes, as received and in canonical form
 	maxArgumentDepth  = 32
 	maxArgumentValues = 4096
+	maxSafeInteger = 1<<53 - 1 // the largest that every JSON reader holds exactly
 )
 
 // Action is one exact call: an operator approves these very arguments, once.
@@ -45,11 +47,11 @@ type envelope struct {
 
 // NewAction returns an action with a fresh nonce. arguments is a JSON object.
 func NewAction(run, tool string, dest *string, arguments []byte, expires time.Time) (*Action, error) {
-	a, _, err := (&Action{Run: run, Tool: tool, Dest: dest, Arguments: arguments, Nonce: randomHex(), ExpiresAt: expires.Unix()}).freeze()
+	a, _, err := (&Action{Run: run, Tool: tool, Dest: dest, Arguments: arguments, Nonce: text.RandomHex(), ExpiresAt: expires.Unix()}).freeze()
 	return a, err
 }
 
-// ParseAction reads an envelope, and returns ErrBadRequest for any that two
+// ParseAction reads an envelope, and returns bad_request for any that two
 // programs might read differently. Arguments comes back in canonical form.
 func ParseAction(data []byte) (*Action, error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
@@ -82,7 +84,7 @@ func describeJSONError(data []byte, err error) string {
 	if !ok {
 		return err.Error()
 	}
-	switch field := shorten(e.JSONPointer.LastToken(), maxToken); {
+	switch field := text.Shorten(e.JSONPointer.LastToken(), text.MaxToken); {
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Sprintf("it has the unknown field %q", field)
 	case field == "":
@@ -104,23 +106,20 @@ func (a *Action) Canonical() ([]byte, error) {
 // canonical form. It is empty for an invalid action, which ParseAction and
 // NewAction never return.
 func (a *Action) Fingerprint() string {
-	canonical, err := a.Canonical()
-	if err != nil {
-		return ""
-	}
-	return fingerprint(canonical)
+	_, sum, _ := a.Checked()
+	return sum
 }
 
 // Indented returns the envelope for an operator to read: JSON, indented by two
-// spaces, with whatever [Printable] would escape escaped. It is empty for an
+// spaces, with control and invisible characters escaped. It is empty for an
 // invalid action.
 func (a *Action) Indented() string {
 	a, _, err := a.freeze()
 	if err != nil {
 		return ""
 	}
-	text, _ := json.Marshal(envelope{1, a.Run, a.Tool, a.Dest, a.Arguments, a.Nonce, a.ExpiresAt}, jsontext.WithIndent("  ")) // freeze checked it
-	return printableLines(text)
+	indented, _ := json.Marshal(envelope{1, a.Run, a.Tool, a.Dest, a.Arguments, a.Nonce, a.ExpiresAt}, jsontext.WithIndent("  ")) // freeze checked it
+	return text.PrintableLines(indented)
 }
 
 // MarshalJSON returns the canonical form.
@@ -136,7 +135,17 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 }
 
 func fingerprint(canonical []byte) string {
-	return evidence.Sum(append([]byte("deadbolt-action-v1\x00"), canonical...)).String()
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(append([]byte("deadbolt-action-v1\x00"), canonical...)))
+}
+
+// Checked returns a copy of a with its arguments in canonical form, and its
+// fingerprint. Later changes to a do not reach the copy.
+func (a *Action) Checked() (*Action, string, error) {
+	frozen, canonical, err := a.freeze()
+	if err != nil {
+		return nil, "", err
+	}
+	return frozen, fingerprint(canonical), nil
 }
 
 // freeze checks a, and returns a copy that shares nothing with it, and its
@@ -152,8 +161,8 @@ func (a *Action) freeze() (*Action, []byte, error) {
 		names = append(names, [2]string{"dest", *a.Dest})
 	}
 	for _, name := range names {
-		if !ValidToken(name[1]) {
-			return nil, nil, badAction("%s must be %s", name[0], tokenRule)
+		if !text.ValidToken(name[1]) {
+			return nil, nil, badAction("%s must be %s", name[0], text.TokenRule)
 		}
 	}
 	if a.ExpiresAt < 1 || a.ExpiresAt > maxSafeInteger {
@@ -191,10 +200,12 @@ func checkArguments(arguments jsontext.Value) error {
 			return err
 		}
 		kind := token.Kind()
-		if isKey := inside == '{' && read%2 == 0; isKey || kind == ']' {
+		isKey := inside == '{' && read%2 == 0
+		if isKey || kind == ']' {
 			continue
 		}
-		if values++; values > maxArgumentValues {
+		values++
+		if values > maxArgumentValues {
 			return fmt.Errorf("arguments hold over %d values", maxArgumentValues)
 		}
 		if depth > maxArgumentDepth {
@@ -203,12 +214,12 @@ func checkArguments(arguments jsontext.Value) error {
 		if kind == '0' {
 			number, err := strconv.ParseFloat(token.String(), 64)
 			if err != nil || math.Abs(number) > maxSafeInteger || number == 0 && math.Signbit(number) {
-				return fmt.Errorf("the number %s is negative zero or beyond %d; send it as a string", shorten(token.String(), 40), maxSafeInteger)
+				return fmt.Errorf("the number %s is negative zero or beyond %d; send it as a string", text.Shorten(token.String(), 40), maxSafeInteger)
 			}
 		}
 	}
 }
 
 func badAction(format string, args ...any) error {
-	return errorf(CodeBadRequest, "the action is not valid: %s", Printable(fmt.Sprintf(format, args...)))
+	return badRequest("the action is not valid: %s", text.Printable(fmt.Sprintf(format, args...)))
 }

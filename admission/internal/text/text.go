@@ -1,6 +1,9 @@
-package admission
+// Package text checks names, and makes what others wrote safe to show.
+package text
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"unicode"
@@ -8,37 +11,26 @@ import (
 	"unicode/utf8"
 )
 
+// What a token is.
 const (
-	maxToken  = 128
-	tokenRule = "1 to 128 of the characters A-Z a-z 0-9 _ . : / -"
+	MaxToken  = 128
+	TokenRule = "1 to 128 of the characters A-Z a-z 0-9 _ . : / -"
 )
 
 // ValidToken reports whether s can name a run, a tool, a nonce or a
 // credential: 1 to 128 of the characters A-Z a-z 0-9 _ . : / -.
 func ValidToken(s string) bool {
 	for i := range len(s) {
-		if c := s[i]; !alphanumeric(c) && c != '_' && c != '.' && c != ':' && c != '/' && c != '-' {
+		c := s[i]
+		if !alphanumeric(c) && c != '_' && c != '.' && c != ':' && c != '/' && c != '-' {
 			return false
 		}
 	}
-	return len(s) > 0 && len(s) <= maxToken
+	return len(s) > 0 && len(s) <= MaxToken
 }
 
 func alphanumeric(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-}
-
-// checkToken refuses a name that is no token. Its code is not_found, as
-// nothing can go by that name.
-func checkToken(what, s string) error {
-	if ValidToken(s) {
-		return nil
-	}
-	return notToken(CodeNotFound, what, s)
-}
-
-func notToken(code Code, what, s string) error {
-	return errorf(code, "%q is not a valid %s; use %s", shorten(s, maxToken+8), what, tokenRule)
 }
 
 // Printable returns s with control, invisible and direction characters
@@ -60,7 +52,7 @@ func Printable(s string) string {
 		switch {
 		case r == utf8.RuneError && size == 1:
 			fmt.Fprintf(&out, `\x%02x`, s[0])
-		case visible(r):
+		case Visible(r):
 			out.WriteString(s[:size])
 		default:
 			for _, unit := range utf16.AppendRune(nil, r) {
@@ -72,16 +64,33 @@ func Printable(s string) string {
 	return out.String()
 }
 
-func visible(r rune) bool {
+// Visible reports whether r is a plain space or leaves a mark.
+func Visible(r rune) bool {
 	const brailleBlank = '\u2800'
 	return unicode.IsPrint(r) && (r < utf8.RuneSelf ||
 		r != brailleBlank && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector))
 }
 
-// shorten makes s valid UTF-8 of about limit bytes at most, and marks a cut.
-func shorten(s string, limit int) string {
+// Shorten makes s valid UTF-8 of about limit bytes at most, and marks a cut.
+func Shorten(s string, limit int) string {
 	if len(s) > limit {
 		return strings.ToValidUTF8(s[:limit], "") + "…"
 	}
 	return strings.ToValidUTF8(s, "\uFFFD")
+}
+
+// PrintableLines is Printable for each line of text.
+func PrintableLines(text []byte) string {
+	lines := strings.Split(string(text), "\n")
+	for i, line := range lines {
+		lines[i] = Printable(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// RandomHex returns 32 random bytes in hexadecimal.
+func RandomHex() string {
+	var b [32]byte
+	rand.Read(b[:])
+	return hex.EncodeToString(b[:])
 }

@@ -1,0 +1,96 @@
+package admission
+
+import (
+	"fmt"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+)
+
+// Limits of the evidence that denied calls can cause. They hold for each run,
+// and for all unknown runs together.
+const (
+	// MaxStoredDenials is how many denials are stored one by one. Of the later
+	// ones, only those are that begin a new [Tally] or double the count.
+	MaxStoredDenials = 512
+	// MaxDeniedTallies is how many tallies of denials name their tool. Further
+	// tools are counted together as OtherTools.
+	MaxDeniedTallies = 64
+	OtherTools       = "(other tools)"
+
+	maxRecordedDest = 512
+)
+
+// recordDecision writes the evidence of an admission. run is nil for an unknown one.
+func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) error {
+	decision := fields{"tool": req.Tool, "outcome": "allow", "code": "ok"}
+	note := v.detail
+	if v.note != "" {
+		note += ": " + v.note
+	}
+	if v.code == "" {
+		t.tally(run.ID, req.Tool, "", 1)
+		if v.cost > 0 {
+			decision["cost_usd"] = v.cost.String()
+		}
+	} else {
+		count, first, err := t.countDenial(run, req.Tool, v.code)
+		doubled := count&(count-1) == 0
+		if err != nil || count > MaxStoredDenials && !first && !doubled {
+			return err
+		}
+		decision["outcome"], decision["code"] = "deny", v.code
+		if count >= MaxStoredDenials {
+			decision["denials"] = count
+			note = fmt.Sprintf("%s; past %d, most denials are only counted", note, MaxStoredDenials)
+		}
+	}
+	var dest *string
+	if req.Dest != nil {
+		dest = new(shorten(*req.Dest, maxRecordedDest))
+	}
+	premises := t.write(run, &store.Record{Run: req.Run, Kind: "tool_attempt", Dest: dest}, fields{"tool": req.Tool})
+	if v.code == CodePurposeExceeded {
+		if clip := clipOf(run, req.Tool); clip != nil {
+			premises = clip.CID + "," + premises
+		}
+		t.write(run, &store.Record{Run: req.Run, Kind: "purpose_exceeded", Premises: premises}, fields{"tool": req.Tool, "breaker": v.code})
+	}
+	t.write(run, &store.Record{Run: req.Run, Kind: "decision", Dest: dest, Note: note}, decision)
+	return nil
+}
+
+// countDenial tallies a denial. It returns how many the run has had, this one
+// included, and whether it is the first of its tally.
+func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, first bool, err error) {
+	id := ""
+	if run != nil {
+		id = run.ID
+	} else if _, err := t.ledger(); err != nil { // its lock covers the tallies of unknown runs
+		return 0, false, err
+	}
+	tallies, err := t.Tallies(id)
+	rows, named, pooled := 0, false, false
+	for _, tally := range tallies {
+		if !isDenial(Code(tally.Code)) {
+			continue
+		}
+		rows++
+		count += tally.Count
+		if Code(tally.Code) == code {
+			named = named || tally.Tool == tool
+			pooled = pooled || tally.Tool == OtherTools
+		}
+	}
+	if !named && rows >= MaxDeniedTallies {
+		tool, named = OtherTools, pooled
+	}
+	t.tally(id, tool, code, 1)
+	return count + 1, !named, err
+}
+
+// isDenial reports whether a tally with this code counts denials.
+func isDenial(code Code) bool { return code != "" && code != CodeOutcomeUnknown && code != CodeWithheld }
+
+func (t *txn) tally(run, tool string, code Code, count int64) {
+	t.changes.Tallies = append(t.changes.Tallies, store.Tally{Run: run, Tool: tool, Code: string(code), Count: count, Last: t.now.Wall})
+}

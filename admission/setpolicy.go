@@ -1,0 +1,62 @@
+package admission
+
+import (
+"cmp"
+"context"
+
+"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+)
+
+// SetPolicy replaces the fields that p sets, and keeps the others. It returns
+// ErrBadRequest if p is not valid, or limits a tool that the run can never call.
+func (g *Gate) SetPolicy(ctx context.Context, id string, p Policy) error {
+	if err := p.Validate(); err != nil {
+		return err
+	}
+	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
+		line, err := t.lineage(run)
+		if err != nil {
+			return err
+		}
+		t.setPolicy(run, p)
+		return checkNames(p, line)
+	})
+}
+
+// checkNames refuses a misspelt name in p, which has been set on line[0]. A
+// limit on a tool that no call can name would bind nothing.
+func checkNames(p Policy, line []*store.Run) error {
+	err := line[0].Policy.CheckSpelling(p.Tools)
+	for _, run := range line {
+		if run.Policy.Tools != nil {
+			err = cmp.Or(p.CheckNames(run.Policy.Tools, "the tools of run "+run.ID), err)
+		}
+	}
+	return err
+}
+
+func (t *txn) setPolicy(run *store.Run, p Policy) {
+	run.Policy = run.Policy.Replace(p)
+	t.save(run)
+	payload := fields{"state": "set"}
+	for name, list := range map[string][]string{"tools": p.Tools, "dest": p.Dest, "offline_tools": p.OfflineTools, "irreversible": p.Irreversible} {
+		if list != nil {
+			payload[name] = list
+		}
+	}
+	if p.SpendCap != nil {
+		payload["spend_cap"] = p.SpendCap.String()
+	}
+	if p.MaxCalls != nil {
+		payload["max_calls"] = *p.MaxCalls
+	}
+	if p.Prices != nil {
+		prices := fields{}
+		for tool, price := range p.Prices {
+			prices[tool] = price.String()
+		}
+		payload["prices"] = prices
+	}
+	t.record(run, "policy", payload)
+}
+
