@@ -38,7 +38,7 @@ func TestBadFlagsAreRefusedWithTheirCause(t *testing.T) {
 		{"--agent", strings.Repeat("x", 129), "128"},
 		{"--name", "bell\a\x1b[2J", "name"},
 		{"--tool", "a b", "a b"},
-		{"--tools", "read,a b", "a b"},
+		{"--tools", "read,a|b", "a|b"},
 		{"--containment", "jail", "jail", "subreaper"},
 		{"--report", "missing/report.json", "missing/report.json"},
 		{"--report", "home", "home"},

@@ -39,7 +39,7 @@ func TestARefusedResumeResumesNothing(t *testing.T) {
 	r := newRig(t)
 	r.sleeper("--agent job")
 	r.OK("pause", "job")
-	r.Run("resume", "job", "--approve", "no tool").Exits(1).StderrHas("not a valid tool")
+	r.Run("resume", "job", "--approve", "no*tool").Exits(1).StderrHas("not a valid tool")
 	if state := r.state("job"); state != "paused" {
 		t.Errorf("the run is %s", state)
 	}

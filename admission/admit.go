@@ -44,7 +44,7 @@ type Rule string
 
 // The rules.
 const (
-	RuleCall Rule = "call" // no rule of a run: the call itself could not be read
+	RuleCall         Rule = "call" // no rule of a run: the call itself could not be read
 	RuleKill         Rule = "kill"
 	RuleDeadline     Rule = "deadline"
 	RuleLease        Rule = "lease"
@@ -88,7 +88,7 @@ func (g *Gate) Dispatch(ctx context.Context, req Request, f func(context.Context
 	case err != nil || !d.Allowed:
 		return cmp.Or(err, d.Err())
 	case ctx.Err() != nil:
-		g.withhold(ctx, Caller{}.prepare(req), d, "its caller had given up")
+		g.withhold(ctx, Caller{}.prepare(req), d)
 		return unavailable(ctx.Err())
 	}
 	return f(ctx)
@@ -245,4 +245,3 @@ func (t *txn) pauseCapped(runs []*store.Run) {
 		}
 	}
 }
-

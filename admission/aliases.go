@@ -8,10 +8,10 @@ import (
 
 // The types of package policy, so that a simple program needs only this one.
 type (
-	Policy = policy.Policy
+	Policy  = policy.Policy
 	Request = policy.Call
-	Action = policy.Action
-	Money = policy.Money
+	Action  = policy.Action
+	Money   = policy.Money
 )
 
 // Dollar is one dollar.
@@ -19,9 +19,9 @@ const Dollar = policy.Dollar
 
 // TEMPORARY: use package policy.
 const (
-	MaxMoney = policy.MaxMoney
+	MaxMoney      = policy.MaxMoney
 	MaxActionSize = policy.MaxActionSize
-	UnknownDest = policy.UnknownDest
+	UnknownDest   = policy.UnknownDest
 )
 
 // ParseMoney is [policy.ParseMoney].

@@ -43,7 +43,7 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 		d, err = c.gate.admitIfAnswered(ctx, a)
 		switch {
 		case ctx.Err() != nil:
-			c.gate.withhold(ctx, a, d, "its caller had stopped waiting")
+			c.gate.withhold(ctx, a, d)
 			return held, nil
 		case d.Waiting():
 			held = d

@@ -151,7 +151,7 @@ func (g *Gate) admit(ctx context.Context, a *attempt) (d Decision, err error) {
 	case a.malformed != nil && (!badName || a.secret != nil):
 		return Decision{Code: CodeBadRequest, CallID: d.CallID}, errorf(CodeBadRequest, "%v", a.malformed)
 	case a.stopped() && (d.Allowed || d.Code == CodeUnavailable):
-		g.withhold(ctx, a, d, "the run was being stopped")
+		g.withhold(ctx, a, d)
 		return Decision{Code: CodeKilled, CallID: d.CallID}, nil
 	case unreadable(err, a.Run):
 		return d, &Error{Code: CodeUnavailable, Message: err.Error(), Err: ErrDenied}
@@ -161,19 +161,11 @@ func (g *Gate) admit(ctx context.Context, a *attempt) (d Decision, err error) {
 
 // withhold records that d, if it is an allow, was never passed on. What it used
 // up stays used. Should the store fail, the evidence errs towards "it ran".
-func (g *Gate) withhold(ctx context.Context, a *attempt, d Decision, why string) {
+func (g *Gate) withhold(ctx context.Context, a *attempt, d Decision) {
 	if !d.Allowed {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
 	defer cancel()
-	_ = g.update(ctx, store.Urgent, func(t *txn) error {
-		run, err := t.existing(a.Run)
-		if err == nil {
-			t.call = d.CallID
-			t.recordNoted(run, "withheld", fields{"tool": a.Tool, "call_id": d.CallID}, "the allow was not passed on, because "+why)
-			t.tally(run.ID, a.Tool, CodeWithheld, 1)
-		}
-		return err
-	})
+	_ = g.Withhold(ctx, a.Run, a.Tool, d.CallID)
 }

@@ -129,8 +129,13 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 
 // needsApproval returns the nearest run by which the call needs a person's consent.
 func needsApproval(req *attempt, line []*store.Run) *store.Run {
+	// One run may use many MCP servers, so no list could check these names beforehand.
+	matches := policy.Matches
+	if req.MCP {
+		matches = policy.Resembles
+	}
 	for _, run := range line {
-		if req.Action != nil || policy.Matches(run.Policy.Irreversible, req.Tool) || policy.Matches(run.ExactOnly, req.Tool) {
+		if req.Action != nil || matches(run.Policy.Irreversible, req.Tool) || policy.Matches(run.ExactOnly, req.Tool) {
 			return run
 		}
 	}
@@ -142,8 +147,13 @@ func needsApproval(req *attempt, line []*store.Run) *store.Run {
 func costOf(req *attempt, line []*store.Run) Money {
 	cost := req.Cost
 	for _, run := range line {
-		price, _ := run.Policy.Price(req.Tool)
+		price, priced := run.Policy.Price(req.Tool)
 		cost = max(cost, price)
+		for pattern, price := range run.Policy.Prices {
+			if !priced && req.MCP && policy.Resembles([]string{pattern}, req.Tool) {
+				cost = max(cost, price)
+			}
+		}
 	}
 	if req.Guess > cost && guessCountsFor(req.Tool, line) != nil {
 		return req.Guess

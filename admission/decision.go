@@ -48,7 +48,7 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) error {
 	if req.Dest != nil {
 		dest = new(shorten(*req.Dest, maxRecordedDest))
 	}
-	premises := t.write(run, &store.Record{Run: req.Run, Kind: "tool_attempt", Dest: dest}, fields{"tool": req.Tool})
+	premises := t.write(run, &store.Record{Run: req.Run, Kind: "tool_attempt", Dest: dest, Note: req.ID}, fields{"tool": req.Tool})
 	if v.code == CodePurposeExceeded {
 		if clip := clipOf(run, req.Tool); clip != nil {
 			premises = clip.CID + "," + premises
@@ -89,7 +89,9 @@ func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, 
 }
 
 // isDenial reports whether a tally with this code counts denials.
-func isDenial(code Code) bool { return code != "" && code != CodeOutcomeUnknown && code != CodeWithheld }
+func isDenial(code Code) bool {
+	return code != "" && code != CodeOutcomeUnknown && code != CodeWithheld
+}
 
 func (t *txn) tally(run, tool string, code Code, count int64) {
 	t.changes.Tallies = append(t.changes.Tallies, store.Tally{Run: run, Tool: tool, Code: string(code), Count: count, Last: t.now.Wall})

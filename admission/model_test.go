@@ -181,7 +181,13 @@ func (tr *trial) step() (what string, got, want Code) {
 		return tr.create(f, id, now)
 	case n < 75:
 		p, change := tr.policy()
-		return operate("policy", f.SetPolicy(ctx, id, p), func() Code { change(r); return "" })
+		return operate("policy", f.SetPolicy(ctx, id, p), func() Code {
+			if r.neverCalls(p) {
+				return CodeBadRequest
+			}
+			change(r)
+			return ""
+		})
 	case n < 76:
 		return operate("kill", errOf(f.Kill(ctx, id)), func() Code {
 			runs, _, _ := tr.below(r)
@@ -241,6 +247,12 @@ func (tr *trial) create(f *fixture, parentID string, now int64) (what string, go
 	}
 	tr.model[id] = r
 	return "register " + id, Code(fmt.Sprint(must(f.RegisterChild(f.t.Context(), parentID, id, "")))), Code(fmt.Sprint(!r.killed))
+}
+
+// neverCalls reports whether p limits the tool b, which a list above r lacks.
+func (r *modelRun) neverCalls(p Policy) bool {
+	limitsB := p.Prices != nil || slices.Contains(p.OfflineTools, "b") || slices.Contains(p.Irreversible, "b")
+	return r != nil && (limitsB && slices.Equal(r.tools, list("a")) || r.parent.neverCalls(p))
 }
 
 func (tr *trial) policy() (Policy, func(*modelRun)) {

@@ -196,7 +196,7 @@ func TestCredentials(t *testing.T) {
 	}
 	f.fails(f.Renew(ctx, "a", worker), CodeUnauthorized)
 	f.fails(f.Renew(ctx, "a", ""), CodeUnauthorized)
-	f.fails(errOf(f.Admit(ctx, Request{Run: "a", Tool: "no tool", Secret: worker})), CodeBadRequest)
+	f.fails(errOf(f.Admit(ctx, Request{Run: "a", Tool: "no\ttool", Secret: worker})), CodeBadRequest)
 	if d := must(f.Admit(ctx, Request{Run: "a", Tool: "no tool"})); d.Code != CodeNoLease || must(f.Info(ctx)).LastSeq != before {
 		t.Errorf("%+v, or a refusal was recorded", d)
 	}

@@ -1,10 +1,10 @@
 package admission
 
 import (
-"cmp"
-"context"
+	"cmp"
+	"context"
 
-"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
 // SetPolicy replaces the fields that p sets, and keeps the others. It returns
@@ -28,7 +28,7 @@ func (g *Gate) SetPolicy(ctx context.Context, id string, p Policy) error {
 func checkNames(p Policy, line []*store.Run) error {
 	err := line[0].Policy.CheckSpelling(p.Tools)
 	for _, run := range line {
-		if run.Policy.Tools != nil {
+		if len(run.Policy.Tools) > 0 {
 			err = cmp.Or(p.CheckNames(run.Policy.Tools, "the tools of run "+run.ID), err)
 		}
 	}
@@ -59,4 +59,3 @@ func (t *txn) setPolicy(run *store.Run, p Policy) {
 	}
 	t.record(run, "policy", payload)
 }
-

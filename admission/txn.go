@@ -27,7 +27,7 @@ type txn struct {
 	dirty   map[*store.Run]bool // true if more than the meter changed
 	touched []*store.Run        // the same runs in order, as rows that are listed together lie together
 	wake    []string            // roots whose watchers must look again
-	call string // the id of the call that the records are about, if any
+	call    string              // the id of the call that the records are about, if any
 	err     error               // the first failure to write a record
 }
 
@@ -224,6 +224,9 @@ func (t *txn) recordNoted(run *store.Run, kind string, payload fields, note stri
 func (t *txn) write(run *store.Run, r *store.Record, payload fields) string {
 	if r.Run != "" {
 		payload["agent_id"] = r.Run
+	}
+	if t.call != "" && r.Kind != "tool_attempt" {
+		payload["call_id"] = t.call
 	}
 	var err error
 	if r.Payload, err = json.Marshal(map[string]any(payload), json.Deterministic(true)); err != nil {

@@ -25,16 +25,7 @@ func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64
 		if err != nil {
 			return err
 		}
-		tallies, err := t.Tallies(id)
-		open := map[string]int64{}
-		for _, tally := range tallies {
-			switch Code(tally.Code) {
-			case "":
-				open[tally.Tool] += tally.Count
-			case CodeOutcomeUnknown, CodeWithheld:
-				open[tally.Tool] -= tally.Count
-			}
-		}
+		open, err := t.openCalls(id)
 		for _, tool := range slices.Sorted(maps.Keys(calls)) {
 			if n := min(calls[tool], open[tool]); n > 0 {
 				t.record(run, string(CodeOutcomeUnknown), fields{"tool": tool, "calls": n})
@@ -43,4 +34,40 @@ func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64
 		}
 		return err
 	})
+}
+
+// Withhold records that an allow, known by its [Decision.CallID], was never
+// acted on. What it used up stays used. No more are recorded than were allowed.
+func (g *Gate) Withhold(ctx context.Context, id, tool, callID string) error {
+	if !ValidToken(callID) {
+		return notToken(CodeBadRequest, "call id", callID)
+	}
+	return g.update(ctx, store.Urgent, func(t *txn) error {
+		run, err := t.existing(id)
+		if err != nil {
+			return err
+		}
+		open, err := t.openCalls(id)
+		if open[tool] > 0 {
+			t.call = callID
+			t.recordNoted(run, "withheld", fields{"tool": tool}, "the call was allowed, but never passed on")
+			t.tally(id, tool, CodeWithheld, 1)
+		}
+		return err
+	})
+}
+
+// openCalls counts, by tool, the run's allows of which nothing more is recorded.
+func (v *view) openCalls(id string) (map[string]int64, error) {
+	tallies, err := v.Tallies(id)
+	open := map[string]int64{}
+	for _, tally := range tallies {
+		switch Code(tally.Code) {
+		case "":
+			open[tally.Tool] += tally.Count
+		case CodeOutcomeUnknown, CodeWithheld:
+			open[tally.Tool] -= tally.Count
+		}
+	}
+	return open, err
 }

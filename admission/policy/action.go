@@ -21,7 +21,7 @@ const (
 	MaxActionSize     = 32768 // bytes, as received and in canonical form
 	maxArgumentDepth  = 32
 	maxArgumentValues = 4096
-	maxSafeInteger = 1<<53 - 1 // the largest that every JSON reader holds exactly
+	maxSafeInteger    = 1<<53 - 1 // the largest that every JSON reader holds exactly
 )
 
 // Action is one exact call: an operator approves these very arguments, once.

@@ -72,6 +72,14 @@ func Matches(patterns []string, tool string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return Match(pattern, tool) })
 }
 
+// Resembles is Matches, with case and separators left aside: write_file,
+// write-file and writeFile are alike.
+func Resembles(patterns []string, tool string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		return Match(pattern, tool) || !strings.HasSuffix(pattern, "*") && fold(pattern) == fold(tool)
+	})
+}
+
 // MatchesDest reports whether any of the patterns matches a destination.
 func MatchesDest(patterns []string, dest string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {

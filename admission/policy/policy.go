@@ -144,7 +144,7 @@ func (p Policy) Validate() error {
 	for _, pattern := range p.Dest {
 		err = cmp.Or(err, checkDestPattern(pattern))
 	}
-	if err != nil || p.Tools == nil {
+	if err != nil || len(p.Tools) == 0 {
 		return err
 	}
 	return p.CheckNames(p.Tools, "the allowed tools")

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -75,7 +73,7 @@ func (s *script) call(function string, args ...any) {
 }
 
 func (s *script) encode(row any) string {
-	doc, err := json.Marshal(row)
+	doc, err := store.Encode(row)
 	s.err = errors.Join(s.err, err)
 	return string(doc)
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -58,7 +56,7 @@ func (r *reader) Now() store.Time {
 }
 
 func decode(doc []byte, into any) error {
-	if err := json.Unmarshal(doc, into, json.RejectUnknownMembers(true)); err != nil {
+	if err := store.Decode(doc, into); err != nil {
 		return damaged("a row cannot be read (%v)", err)
 	}
 	return nil

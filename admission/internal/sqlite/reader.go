@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -19,7 +17,7 @@ type reader struct {
 func (r *reader) Now() store.Time { return r.now }
 
 func decode(doc []byte, into any) error {
-	if err := json.Unmarshal(doc, into, json.RejectUnknownMembers(true)); err != nil {
+	if err := store.Decode(doc, into); err != nil {
 		return damaged("a row cannot be read (%v)", err)
 	}
 	return nil

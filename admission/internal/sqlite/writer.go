@@ -3,8 +3,6 @@ package sqlite
 import (
 	"errors"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -92,7 +90,7 @@ func (w *writer) apply(changes *store.Changes) error {
 		}
 	}
 	encode := func(row any) string {
-		doc, encodeErr := json.Marshal(row)
+		doc, encodeErr := store.Encode(row)
 		err = errors.Join(err, encodeErr)
 		return string(doc)
 	}

@@ -1,9 +1,9 @@
 package store
 
 import (
-"math"
+	"math"
 
-"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Forever is later than every time, and above every record's number.
@@ -60,11 +60,11 @@ type Run struct {
 	Paused bool `json:"paused,omitzero"` // by an operator
 	Capped bool `json:"capped,omitzero"` // paused by its spend cap
 
-	Policy    policy.Policy   `json:"policy,omitzero"`
-	Clips     []Clip   `json:"clips,omitzero"`
-	Approvals []string `json:"approvals,omitzero"`
-	ExactOnly []string `json:"exact_only,omitzero"`
-	Asked     bool     `json:"asked,omitzero"` // it may have requests
+	Policy    policy.Policy `json:"policy,omitzero"`
+	Clips     []Clip        `json:"clips,omitzero"`
+	Approvals []string      `json:"approvals,omitzero"`
+	ExactOnly []string      `json:"exact_only,omitzero"`
+	Asked     bool          `json:"asked,omitzero"` // it may have requests
 
 	SecretHash string `json:"secret_hash,omitzero"` // of its owner's credential
 	Owner      []byte `json:"owner,omitzero"`
@@ -179,5 +179,5 @@ const MaxDepth = 64
 // a run that is not.
 func (r *Run) Sound() bool {
 	return min(r.Calls, r.Spent, r.OwnSpent) >= 0 && r.Policy.CheckAmounts() == nil &&
- r.Root != "" && r.Depth >= 0 && r.Depth <= MaxDepth && (r.Depth == 0) == (r.Root == r.ID)
+		r.Root != "" && r.Depth >= 0 && r.Depth <= MaxDepth && (r.Depth == 0) == (r.Root == r.ID)
 }
