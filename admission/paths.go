@@ -104,7 +104,8 @@ func (p Paths) CheckNew() error {
 	if err != nil || p.Shared() {
 		return err
 	}
-	return unavailable(cmp.Or(private.CheckNewFolder(filepath.Dir(p.DB)), private.CheckNewFolder(filepath.Dir(p.Events)), mirror.CheckEmpty(p.Events, false)))
+	err = cmp.Or(private.CheckNewFolder(filepath.Dir(p.DB)), private.CheckNewFolder(filepath.Dir(p.Events)))
+	return unavailable(cmp.Or(err, mirror.CheckEmpty(p.Events, false)))
 }
 
 func exists(path string) bool {
@@ -164,7 +165,8 @@ func (p Paths) absolute() (Paths, error) {
 }
 
 func absolute(path string) (string, error) {
-	if name := filepath.Base(path); path == "" || name == ":memory:" || strings.HasPrefix(name, "file:") || strings.HasPrefix(path, "file:") {
+	name := filepath.Base(path)
+	if path == "" || name == ":memory:" || strings.HasPrefix(name, "file:") || strings.HasPrefix(path, "file:") {
 		return "", errorf(CodeUnavailable, "%q is not the path of a file; the store must be on disk", path)
 	}
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {

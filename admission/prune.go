@@ -3,9 +3,11 @@ package admission
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -15,43 +17,61 @@ type Pruned struct {
 	Records int64 `json:"records"`
 }
 
-// pruneStep is the most records that one commit drops, so that no admission or
-// kill waits long for a Prune.
-const pruneStep = 2000
+// The most records that one commit drops. No admission or kill waits long for
+// that many, and the smaller step fits the room that is kept on a full disk.
+const (
+	pruneStep      = 2000
+	smallPruneStep = 50
+)
 
 // Prune drops the records, in the store and in the mirror, of each tree of runs
 // whose root ended before the given time. It spares a tree that may still have
 // processes, and the store-wide records. The runs stay, so no id is freed, and
-// the remaining evidence still verifies. A Prune that is cut short can be
-// repeated.
+// the remaining evidence still verifies. It works on a full disk. A Prune that
+// is cut short can be repeated.
 func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	var pruned Pruned
-	cutoff := before.UnixMilli()
-	due, err := g.listPrunable(ctx, cutoff)
-	if err != nil {
+	err := g.pruneStore(ctx, before.UnixMilli(), store.Routine, pruneStep, &pruned)
+	if g.mirror == nil {
 		return pruned, err
+	}
+	if err == nil {
+		err = g.mirror.DropPruned(ctx)
+	}
+	if store.IsFull(err) {
+		err = g.mirror.Lend(ctx, func() error { return g.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned) })
+	}
+	if errors.As(err, new(mirror.Mismatch)) {
+		err = broken("the disk is full, and %v; move the mirror to another disk to make room", err)
+	}
+	return pruned, unavailable(err)
+}
+
+// pruneStore drops up to limit records in each commit, and adds them to pruned.
+func (g *Gate) pruneStore(ctx context.Context, before int64, p store.Priority, limit int64, pruned *Pruned) error {
+	due, err := g.listPrunable(ctx, before)
+	if err != nil {
+		return err
 	}
 	for len(due) > 0 {
 		var step Pruned
 		var finished int
-		err := g.update(ctx, store.Routine, func(t *txn) (err error) {
-			step, finished, err = t.pruneSome(due[:min(len(due), pageLength)], cutoff)
+		err := g.update(ctx, p, func(t *txn) (err error) {
+			step, finished, err = t.pruneSome(due[:min(len(due), pageLength)], before, limit)
 			return err
 		})
 		if err != nil {
-			return pruned, err
+			return err
 		}
-		due, pruned.Runs, pruned.Records = due[finished:], pruned.Runs+step.Runs, pruned.Records+step.Records
+		due = due[finished:]
+		pruned.Runs += step.Runs
+		pruned.Records += step.Records
 	}
 	// The mirror may lose a record only once the database's loss of it is safe.
-	err = g.update(ctx, store.Routine, func(t *txn) error {
+	return g.update(ctx, p, func(t *txn) error {
 		t.changes.Sync = true
 		return t.sweepInbox()
 	})
-	if err != nil || g.mirror == nil {
-		return pruned, err
-	}
-	return pruned, unavailable(g.mirror.DropPruned(ctx))
 }
 
 // A candidate is a root run that was old enough when it was listed.
@@ -72,7 +92,8 @@ func (g *Gate) listPrunable(ctx context.Context, before int64) (due []candidate,
 		err = g.view(ctx, func(v *view) error {
 			roots, err := v.Roots(after, pageLength)
 			for _, root := range roots {
-				if after = root.ID; prunable(root, v.now, before) {
+				after = root.ID
+				if prunable(root, v.now, before) {
 					due = append(due, candidate{root.ID, root.FirstSeq})
 				}
 			}
@@ -84,26 +105,29 @@ func (g *Gate) listPrunable(ctx context.Context, before int64) (due []candidate,
 	return due, err
 }
 
-// pruneSome drops up to pruneStep records, and counts the candidates that it is done with.
-func (t *txn) pruneSome(due []candidate, before int64) (step Pruned, finished int, err error) {
+// pruneSome drops up to limit records, and counts the candidates that it is done with.
+func (t *txn) pruneSome(due []candidate, before, limit int64) (step Pruned, finished int, err error) {
 	if _, err := t.ledger(); err != nil {
 		return step, 0, err
 	}
-	for ; finished < len(due) && step.Records < pruneStep; finished++ {
+	for ; finished < len(due) && step.Records < limit; finished++ {
 		root, err := t.existing(due[finished].id)
 		if err != nil {
 			return step, 0, err
 		}
-		if accounted, err := t.accountedFor(root); err != nil {
-			return step, 0, err
-		} else if !accounted || !prunable(root, t.now, before) {
-			continue
-		}
-		dropped, err := t.drop(root, pruneStep-step.Records)
+		accounted, err := t.accountedFor(root)
 		if err != nil {
 			return step, 0, err
 		}
-		if step.Records += dropped; root.Pruned != root.Chain {
+		if !accounted || !prunable(root, t.now, before) {
+			continue
+		}
+		dropped, err := t.drop(root, limit-step.Records)
+		if err != nil {
+			return step, 0, err
+		}
+		step.Records += dropped
+		if root.Pruned != root.Chain {
 			break
 		}
 		step.Runs++
@@ -133,7 +157,8 @@ func (t *txn) accountedFor(root *store.Run) (bool, error) {
 // drop removes up to limit records from the start of root's chain. It refuses
 // a broken chain, as that would destroy the trace of the break.
 func (t *txn) drop(root *store.Run, limit int64) (dropped int64, err error) {
-	err = t.Records(store.Query{Chain: &root.ID, After: root.Pruned.Seq, Through: store.Forever, Limit: int(limit)}, func(r *store.Record) error {
+	oldest := store.Query{Chain: &root.ID, After: root.Pruned.Seq, Through: store.Forever, Limit: int(limit)}
+	err = t.Records(oldest, func(r *store.Record) error {
 		dropped++
 		if !extend(&root.Pruned, r) {
 			return broken("the chain of run %s breaks at record %d, so it is not pruned; run 'deadbolt verify'", root.ID, r.Seq)

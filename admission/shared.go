@@ -17,7 +17,8 @@ func (g *Gate) openShared(ctx context.Context, o Options) error {
 		return errorf(CodeBadRequest, "a gate cannot have %d connections; give 0 for the default", o.Connections)
 	}
 	cfg := postgres.Config{
-		URL: g.paths.DB, Connections: cmp.Or(o.Connections, DefaultConnections), LockWait: cmp.Or(o.LockWait, DefaultLockWait), UseReserve: o.UseReserve,
+		URL: g.paths.DB, Connections: cmp.Or(o.Connections, DefaultConnections),
+		LockWait: cmp.Or(o.LockWait, DefaultLockWait), UseReserve: o.UseReserve,
 	}
 	if o.Clock != nil {
 		cfg.Now = o.Clock.now

@@ -2,6 +2,9 @@ package mirror
 
 import (
 	"bytes"
+	"errors"
+	"io"
+	"io/fs"
 	"os"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
@@ -11,11 +14,14 @@ import (
 
 // Ahead calls each, last first, for the lines of the mirror at path whose
 // records the store once had and has no more. r must not have taken its
-// snapshot yet. A mirror that cannot be read has no such lines.
+// snapshot yet. A missing mirror has no such lines.
 func Ahead(path string, r store.Reader, each func(line []byte) error) error {
 	file, err := private.Open(path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	if err != nil {
-		return nil //nolint:nilerr // Open reports it
+		return err
 	}
 	defer file.Close()
 	info, err := file.Stat()
@@ -29,13 +35,21 @@ func Ahead(path string, r store.Reader, each func(line []byte) error) error {
 	var ours []byte
 	for end := info.Size(); end > 0; {
 		line, err := lineBefore(file, end)
-		if err != nil {
-			return nil //nolint:nilerr // another process has just mended it
+		if errors.Is(err, io.EOF) {
+			return nil // another process has just mended it
 		}
-		if end -= int64(len(line)); !bytes.HasSuffix(line, []byte("\n")) {
+		if err != nil {
+			return err
+		}
+		end -= int64(len(line))
+		if !bytes.HasSuffix(line, []byte("\n")) {
 			continue // torn, or still being written
 		}
-		if seq, _, ok := evidence.Locate(line); !ok || seq <= last {
+		seq, _, ok := evidence.Locate(line)
+		if !ok {
+			continue // a damaged line says nothing of those before it
+		}
+		if seq <= last {
 			return nil
 		}
 		if ours == nil {

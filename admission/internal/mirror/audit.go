@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
@@ -81,7 +80,8 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 	expect := func(seq int64) error {
 		for s.lines.Scan() {
 			line := s.lines.Bytes()
-			if number++; bytes.Equal(line, want) {
+			number++
+			if bytes.Equal(line, want) {
 				matched++
 				return ctx.Err()
 			}
@@ -120,7 +120,8 @@ func (s *Snapshot) mismatch(number int, found, wanted int64) error {
 	case found == 0:
 		return Mismatch(where + " is not a record")
 	case wanted == 0:
-		return Mismatch(fmt.Sprintf("%s has record %d after the store's last: it was added there, or the store lost it to a power cut or an edit", where, found))
+		return Mismatch(fmt.Sprintf("%s has record %d after the store's last: "+
+			"it was added there, or the store lost it to a power cut or an edit", where, found))
 	case found == wanted:
 		return Mismatch(fmt.Sprintf("%s differs from the store's record %d: one of them was edited", where, found))
 	}
@@ -137,52 +138,4 @@ func (m *Mirror) SetAside() (paths []string) {
 		}
 	}
 	return paths
-}
-
-// DropPruned replaces the mirror with one that lacks the pruned records. The
-// other lines are copied as they are, so that an edit to one still shows.
-func (m *Mirror) DropPruned(ctx context.Context) error {
-	m.writing.Lock()
-	defer m.writing.Unlock()
-	return m.locked(time.Minute, func(file *os.File) error {
-		if err := m.catchUp(ctx, file, 0); err != nil {
-			return err
-		}
-		draft, err := private.Open(m.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-		if err != nil {
-			return err
-		}
-		defer os.Remove(draft.Name())
-		err = m.store.View(ctx, func(r store.Reader) error {
-			return copyUnpruned(ctx, draft, io.NewSectionReader(file, 0, store.Forever), r)
-		})
-		if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-			return err
-		}
-		return os.Rename(draft.Name(), m.path)
-	})
-}
-
-func copyUnpruned(ctx context.Context, to io.Writer, from io.Reader, r store.Reader) error {
-	out, lines := bufio.NewWriterSize(to, 256<<10), scanLines(from)
-	prunedThrough := map[string]int64{}
-	for lines.Scan() && ctx.Err() == nil {
-		seq, chain, ok := evidence.Locate(lines.Bytes())
-		if _, known := prunedThrough[chain]; !known {
-			root, err := r.Run(chain)
-			if err != nil {
-				return err
-			}
-			if len(prunedThrough) > 10_000 {
-				clear(prunedThrough)
-			}
-			if prunedThrough[chain] = 0; root != nil {
-				prunedThrough[chain] = root.Pruned.Seq
-			}
-		}
-		if !ok || seq > prunedThrough[chain] {
-			_, _ = out.Write(lines.Bytes()) // bufio keeps the first error for Flush
-		}
-	}
-	return errors.Join(lines.Err(), ctx.Err(), out.Flush())
 }

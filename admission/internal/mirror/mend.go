@@ -29,7 +29,8 @@ func (m *Mirror) mend(r store.Reader, file *os.File) (last int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if last, err = m.vouch(r, line); err != nil {
+		last, err = m.vouch(r, line)
+		if err != nil {
 			return 0, err
 		}
 		if last > 0 {

@@ -49,8 +49,13 @@ type Mirror struct {
 // a missing database was lost, and a new one would forget every kill. With
 // create, a missing mirror is made.
 func CheckEmpty(path string, create bool) error {
-	if info, err := os.Lstat(path); err == nil && info.Size() > 0 {
-		return fmt.Errorf("the database is missing or empty, but its mirror %s is not; restore the database, or move the mirror away to start a new store", path)
+	info, err := os.Lstat(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && info.Size() > 0 {
+		return fmt.Errorf("the database is missing or empty, but its mirror %s is not; "+
+			"restore the database, or move the mirror away to start a new store", path)
 	}
 	if !create {
 		return nil
@@ -93,7 +98,8 @@ func (m *Mirror) checkOurs(file *os.File) error {
 	buf := make([]byte, min(info.Size(), 4096))
 	for _, at := range []int64{info.Size() - int64(len(buf)), 0} {
 		n, _ := file.ReadAt(buf, at)
-		if buf = buf[:n]; bytes.Contains(buf, signature(m.storeID)) {
+		buf = buf[:n]
+		if bytes.Contains(buf, signature(m.storeID)) {
 			return nil
 		}
 	}
@@ -121,7 +127,8 @@ func (m *Mirror) schedule(after time.Duration) {
 		err := m.flush()
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.timer = nil; err != nil {
+		m.timer = nil
+		if err != nil {
 			m.schedule(retryDelay)
 		} else if m.wanted > m.reached {
 			m.schedule(delay)
@@ -132,7 +139,8 @@ func (m *Mirror) schedule(after time.Duration) {
 // Close writes what this process committed, unless another is at it already.
 func (m *Mirror) Close() error {
 	m.mu.Lock()
-	if m.closed = true; m.timer != nil {
+	m.closed = true
+	if m.timer != nil {
 		m.timer.Stop()
 	}
 	m.mu.Unlock()
@@ -151,6 +159,8 @@ func (m *Mirror) flush() error {
 	if wanted <= reached {
 		return nil
 	}
+	quiet.Enter()
+	defer quiet.Leave()
 	err := m.locked(lockWait, func(file *os.File) error { return m.catchUp(context.Background(), file, wanted) })
 	if err == nil {
 		m.mu.Lock()
@@ -175,8 +185,6 @@ func (m *Mirror) tryLocked(use func(*os.File) error) error {
 		return err
 	}
 	defer file.Close()
-	quiet.Enter()
-	defer quiet.Leave()
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return errBusy
 	} else if err != nil {
@@ -205,8 +213,10 @@ func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error
 			if err != nil {
 				return err
 			}
-			if m.storeID = ledger.ID; last < 0 {
-				if last, err = m.mend(r, file); err != nil || last >= wanted {
+			m.storeID = ledger.ID
+			if last < 0 {
+				last, err = m.mend(r, file)
+				if err != nil || last >= wanted {
 					return err
 				}
 			}
@@ -216,11 +226,25 @@ func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error
 			})
 		})
 		if err == nil && len(buf) > 0 {
-			_, err = file.Write(buf)
+			err = appendWhole(file, buf)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// appendWhole takes back a write that fails part-way. On a full disk there would
+// be no room to set a torn line aside.
+func appendWhole(file *os.File, lines []byte) error {
+	written, err := file.Write(lines)
+	if err == nil || written == 0 {
+		return err
+	}
+	info, statErr := file.Stat()
+	if statErr != nil {
+		return err
+	}
+	return errors.Join(err, file.Truncate(info.Size()-int64(written)))
 }

@@ -94,7 +94,8 @@ func (b *Board) listen(topic string) (*os.File, error) {
 	// Being a writer too, the reader never sees an end of file.
 	fd, err := unix.Open(early, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == nil {
-		if err = unix.Rename(early, path); err == nil {
+		err = unix.Rename(early, path)
+		if err == nil {
 			return os.NewFile(uintptr(fd), path), nil
 		}
 		unix.Close(fd)

@@ -80,7 +80,8 @@ func (s *script) encode(row any) string {
 
 func (t *tx) write(s *script, changes *store.Changes) {
 	for _, p := range changes.DropRecords {
-		s.add("WITH gone AS (DELETE FROM deadbolt.records WHERE chain=? AND seq<=? RETURNING run) "+
+		s.add("WITH gone AS (DELETE FROM deadbolt.records WHERE chain=? AND seq<=? RETURNING seq,run),"+
+			"ids AS (DELETE FROM deadbolt.calls WHERE seq=ANY(ARRAY(SELECT seq FROM gone))) "+
 			"DELETE FROM deadbolt.tallies WHERE run=ANY(ARRAY(SELECT DISTINCT run FROM gone));", p.Chain, p.Through)
 	}
 	for _, r := range changes.Runs {
@@ -110,6 +111,9 @@ func (t *tx) write(s *script, changes *store.Changes) {
 		}
 		s.call("deadbolt.add_record(?,?,?,?,?,?,?,?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, string(r.Payload), r.Premises, dest, append([]byte{}, r.Note...), r.Link[:])
+		if r.Call != "" {
+			s.call("deadbolt.add_call(?,?)", r.Seq, r.Call)
+		}
 	}
 	for _, tally := range changes.Tallies {
 		s.call("deadbolt.add_tally(?,?,?,?,?)", tally.Run, tally.Tool, tally.Code, tally.Count, tally.Last)

@@ -86,7 +86,12 @@ func (r row) bytes(i int) []byte {
 // enters a statement.
 func bind(sql string, args ...any) string { return string(appendBound(nil, sql, args...)) }
 
+// appendBound panics unless there is one argument for each '?'. Statements are
+// constants, so that is a mistake in the program, and one must never be sent.
 func appendBound(b []byte, sql string, args ...any) []byte {
+	if places := strings.Count(sql, "?"); places != len(args) {
+		panic(fmt.Sprintf("postgres: %d arguments for the %d places in %q", len(args), places, sql))
+	}
 	for _, arg := range args {
 		before, after, _ := strings.Cut(sql, "?")
 		b, sql = appendLiteral(append(b, before...), arg), after

@@ -13,6 +13,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
+const insufficientPrivilege = "42501"
+
 // fault is a failure of the server, or of the way to it. It keeps only words,
 // because pgx's errors carry the settings, and so the password.
 type fault struct {
@@ -55,7 +57,8 @@ func newFault(err error) *fault {
 	case errors.Is(err, errStandby):
 		return &fault{text: errStandby.Error()}
 	case unverified:
-		return &fault{text: fmt.Sprintf("the server's certificate is not trusted (%v); name its authority with sslrootcert=FILE in the URL, and use the host name that it bears", certificate.Err)}
+		return &fault{text: fmt.Sprintf("the server's certificate is not trusted (%v); "+
+			"name its authority with sslrootcert=FILE in the URL, and use the host name that it bears", certificate.Err)}
 	case strings.Contains(err.Error(), "server refused TLS connection"): // pgx has no type for it
 		return &fault{text: "the server does not offer TLS; turn on its ssl setting" + plain}
 	case unresolved:
@@ -63,7 +66,8 @@ func newFault(err error) *fault {
 	case pgconn.Timeout(err) || network != nil && network.Timeout():
 		return &fault{text: "the server does not answer; check the network and the server", silent: true}
 	case errno != 0:
-		return &fault{text: "cannot reach the server: " + errno.Error() + "; check that it runs at that address", silent: errno == syscall.EHOSTUNREACH}
+		text := "cannot reach the server: " + errno.Error() + "; check that it runs at that address"
+		return &fault{text: text, silent: errno == syscall.EHOSTUNREACH}
 	}
 	if e, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		err = e.Unwrap()
@@ -80,10 +84,11 @@ func poolerFull(e *pgconn.PgError) bool {
 func remedy(e *pgconn.PgError) string {
 	switch {
 	case strings.HasPrefix(e.Code, "28"), e.Code == "08P01" && strings.Contains(e.Message, "authentication failed"):
-		return "; the login is refused, so check the user and the password (in the URL, PGPASSWORD or ~/.pgpass), and the server's pg_hba.conf"
+		return "; the login is refused, so check the user and the password " +
+			"(in the URL, PGPASSWORD or ~/.pgpass), and the server's pg_hba.conf"
 	case e.Code == "3D000":
 		return "; make it with 'createdb', and deadbolt makes its own tables"
-	case e.Code == "42501":
+	case e.Code == insufficientPrivilege:
 		return "; the role lacks a privilege: it needs CREATE on the database for the first use, and after that " + grants
 	case e.Code == "53300":
 		return moreConnections + "max_connections"

@@ -41,7 +41,8 @@ func (r *reader) query(limit time.Duration, sql string, args ...any) ([]row, err
 	if err != nil {
 		return nil, err
 	}
-	if r.loads++; begin != "" {
+	r.loads++
+	if begin != "" {
 		r.now, rows = rows[0].integer(0), rows[1:]
 		r.s.setClock(r.now)
 	}
@@ -162,7 +163,8 @@ func (r *reader) Children(parent string, after int64) ([]*store.Run, error) {
 }
 
 func (r *reader) Named(name string, after int64, limit int) ([]*store.Run, error) {
-	return runsOf(r.query(answerLimit, selectRuns+"WHERE name=? AND until>? ORDER BY until DESC,first_seq DESC LIMIT ?", name, after, int64(limit)))
+	const sql = selectRuns + "WHERE name=? AND until>? ORDER BY until DESC,first_seq DESC LIMIT ?"
+	return runsOf(r.query(answerLimit, sql, name, after, int64(limit)))
 }
 
 func (r *reader) Tallies(run string) (tallies []store.Tally, err error) {
@@ -215,7 +217,7 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 		for _, row := range rows {
 			record := store.Record{
 				Seq: row.integer(0), Chain: row.text(1), Run: row.text(2), Time: row.integer(3), Class: row.text(4), Kind: row.text(5),
-				Payload: row[6], Premises: row.text(7), Note: string(row.bytes(9)),
+				Payload: row[6], Premises: row.text(7), Note: string(row.bytes(9)), Call: row.text(11),
 			}
 			if !row.null(8) {
 				record.Dest = new(string(row.bytes(8)))
@@ -237,15 +239,18 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 	return nil
 }
 
+const selectRecords = "SELECT *,(SELECT call FROM deadbolt.calls WHERE seq=records.seq) FROM deadbolt.records "
+
 func (r *reader) recordPage(q store.Query, limit int64) ([]row, error) {
-	sql, args := "SELECT * FROM deadbolt.records WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	sql, args := selectRecords+"WHERE seq>? AND seq<=?", []any{q.After, q.Through}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}
 	if q.Run != "" {
 		sql, args = sql+" AND run=?", append(args, q.Run)
 	}
-	if sql += " ORDER BY seq"; q.Backward {
+	sql += " ORDER BY seq"
+	if q.Backward {
 		sql += " DESC"
 	}
 	return r.query(bulkLimit, sql+" LIMIT ?", append(args, limit)...)

@@ -35,7 +35,7 @@ func (c *conn) checkRoom(ctx context.Context) error {
 		return nil // it holds none of the server's, and the pooler's limit cannot be read
 	}
 	rows, err := c.query(ctx, answerLimit, limits)
-	if f := faultOf(err); f != nil && f.state == "42501" {
+	if f := faultOf(err); f != nil && f.state == insufficientPrivilege {
 		return nil // this server hides its sessions
 	}
 	if err != nil {

@@ -1,4 +1,6 @@
--- Format 1. A column exists only if a query selects by it or an admission
+-- Format 1, which migrations add to.
+--
+-- A column exists only if a query selects by it or an admission
 -- changes it; the rest of a row is a JSON document. What an agent wrote is
 -- bytea, as it may hold any byte.
 
@@ -135,19 +137,22 @@ BEGIN
 	RETURN (SELECT chain_seq FROM deadbolt.runs WHERE id = tree);
 END $$;
 
-CREATE FUNCTION deadbolt.put_run(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea, text, bigint, text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION deadbolt.put_run(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea, text, bigint, text)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6, chain_len = $7, chain_seq = $8, link = $9,
 		name = $10, until = $11, doc = $12 WHERE id = $1;
 END $$;
 
-CREATE FUNCTION deadbolt.put_meter(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION deadbolt.put_meter(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6, chain_len = $7, chain_seq = $8, link = $9
 		WHERE id = $1;
 END $$;
 
-CREATE FUNCTION deadbolt.add_record(bigint, text, text, bigint, text, text, text, text, bytea, bytea, bytea) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION deadbolt.add_record(bigint, text, text, bigint, text, text, text, text, bytea, bytea, bytea)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	INSERT INTO deadbolt.records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 END $$;

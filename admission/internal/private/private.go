@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -43,7 +44,8 @@ func Prepare(db, mirror string, companions ...string) (string, string, error) {
 	}
 	mirrorFolder := folder
 	if filepath.Dir(mirror) != filepath.Dir(db) {
-		if mirrorFolder, err = prepareFolder(filepath.Dir(mirror)); err != nil {
+		mirrorFolder, err = prepareFolder(filepath.Dir(mirror))
+		if err != nil {
 			return "", "", err
 		}
 	}
@@ -76,20 +78,34 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
+// prepareFolder makes a missing folder only where it would be accepted, so that a
+// refusal leaves nothing of this user's in another's way.
 func prepareFolder(dir string) (string, error) {
+	if nearest := nearestExisting(dir); nearest != dir {
+		if _, err := checkAncestry(nearest); err != nil {
+			return "", err
+		}
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", fmt.Errorf("cannot make the store's folder: %w", err)
 	}
-	return checkFolder(dir, true)
+	return checkFolder(dir)
+}
+
+func nearestExisting(dir string) string {
+	for unix.Access(dir, unix.F_OK) == unix.ENOENT && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return dir
 }
 
 // CheckNewFolder returns the error that Prepare would for a folder, and makes nothing.
 func CheckNewFolder(dir string) error {
-	nearest := dir
-	for unix.Access(nearest, unix.F_OK) == unix.ENOENT && nearest != filepath.Dir(nearest) {
-		nearest = filepath.Dir(nearest)
+	nearest, check := nearestExisting(dir), checkAncestry
+	if nearest == dir {
+		check = checkFolder
 	}
-	if _, err := checkFolder(nearest, nearest == dir); err != nil {
+	if _, err := check(nearest); err != nil {
 		return err
 	}
 	if err := unix.Access(nearest+"/.", unix.W_OK); err != nil {
@@ -98,31 +114,60 @@ func CheckNewFolder(dir string) error {
 	return nil
 }
 
-// checkFolder checks and resolves the store's own folder, or one above it.
-func checkFolder(dir string, own bool) (string, error) {
-	dir, err := filepath.EvalSymlinks(dir)
+// checkFolder checks and resolves the store's own folder.
+func checkFolder(dir string) (string, error) {
+	st, err := statFolder(dir)
+	switch {
+	case err != nil:
+		return "", err
+	case int(st.Uid) != os.Geteuid():
+		return "", fmt.Errorf("the store's folder %s belongs to user %d, not to you; keep the store in a folder of your own", dir, st.Uid)
+	case st.Mode&0o022 != 0:
+		return "", fmt.Errorf("others can write to the store's folder %s (mode %04o); keep the store in a folder of mode 0700",
+			dir, st.Mode&0o7777)
+	}
+	resolved, err := checkAncestry(dir)
 	if err != nil {
 		return "", err
 	}
-	for folder := dir; ; folder = filepath.Dir(folder) {
-		var st unix.Stat_t
-		if err := unix.Stat(folder, &st); err != nil {
-			return "", &fs.PathError{Op: "stat", Path: folder, Err: err}
-		}
-		shared := st.Mode&0o022 != 0
-		switch {
-		case own && folder == dir && int(st.Uid) != os.Geteuid():
-			return "", fmt.Errorf("the store's folder %s belongs to user %d, not to you; keep the store in a folder of your own", dir, st.Uid)
-		case own && folder == dir && shared:
-			return "", fmt.Errorf("others can write to the store's folder %s (mode %04o); keep the store in a folder of mode 0700", dir, st.Mode&0o7777)
-		case shared && st.Mode&unix.S_ISVTX == 0:
-			return "", fmt.Errorf("others can write to %s (mode %04o), and so could replace the store below it; use 'chmod go-w' or move the store", folder, st.Mode&0o7777)
-		case folder == filepath.Dir(folder) && own:
-			return dir, checkACL(dir)
-		case folder == filepath.Dir(folder):
-			return dir, nil
+	return resolved, checkACL(resolved)
+}
+
+// checkAncestry resolves dir, and refuses it if another user could replace what
+// is in it: by owning a folder on the way there, or by writing to one.
+func checkAncestry(dir string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return "", err
+	}
+	// In a user namespace, root's folders can seem to be nobody's.
+	top, err := statFolder("/")
+	if err != nil {
+		return "", err
+	}
+	for _, path := range slices.Compact([]string{resolved, dir}) {
+		for folder, below := path, ""; folder != below; folder, below = filepath.Dir(folder), folder {
+			st, err := statFolder(folder)
+			switch {
+			case err != nil:
+				return "", err
+			case st.Uid != 0 && st.Uid != top.Uid && int(st.Uid) != os.Geteuid():
+				return "", fmt.Errorf("%s belongs to user %d, who could replace the store below it; "+
+					"set HOME, or DEADBOLT_DB and DEADBOLT_EVENTS, to a place of your own, as 'sudo -H' does", folder, st.Uid)
+			case path == resolved && st.Mode&0o022 != 0 && st.Mode&unix.S_ISVTX == 0:
+				return "", fmt.Errorf("others can write to %s (mode %04o), and so could replace the store below it; "+
+					"use 'chmod go-w' or move the store", folder, st.Mode&0o7777)
+			}
 		}
 	}
+	return resolved, nil
+}
+
+func statFolder(dir string) (st unix.Stat_t, err error) {
+	if err := unix.Stat(dir, &st); err != nil {
+		return st, &fs.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	return st, nil
 }
 
 // Stat describes a file, and returns an error if it is not a plain file that
@@ -158,7 +203,8 @@ func Open(path string, flag int) (*os.File, error) {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	var st unix.Stat_t
-	if err = errors.Join(unix.Fstat(fd, &st), unix.SetNonblock(fd, false)); err == nil {
+	err = errors.Join(unix.Fstat(fd, &st), unix.SetNonblock(fd, false))
+	if err == nil {
 		err = check(path, &st)
 	}
 	if err != nil {

@@ -27,7 +27,10 @@ type conn struct {
 type sqlError struct {
 	code    int32 // the primary result code
 	message string
+	cause   error // from the system, if that is known
 }
+
+func (e *sqlError) Unwrap() error { return e.cause }
 
 func (e *sqlError) Error() string { return e.message }
 
@@ -77,10 +80,15 @@ func (c *conn) check(code int32) error {
 	if code == lib.SQLITE_OK || code == lib.SQLITE_ROW || code == lib.SQLITE_DONE {
 		return nil
 	}
-	e := &sqlError{code & 0xff, libc.GoString(lib.Xsqlite3_errmsg(c.tls, c.db))}
-	// SQLite's own words for these two leave out the cause.
-	if errno := lib.Xsqlite3_system_errno(c.tls, c.db); errno != 0 && (e.code == lib.SQLITE_CANTOPEN || e.code == lib.SQLITE_IOERR) {
-		e.message += ": " + syscall.Errno(errno).Error()
+	e := &sqlError{code: code & 0xff, message: libc.GoString(lib.Xsqlite3_errmsg(c.tls, c.db))}
+	switch e.code {
+	case lib.SQLITE_FULL:
+		e.cause = syscall.ENOSPC
+	case lib.SQLITE_CANTOPEN, lib.SQLITE_IOERR: // SQLite's own words for these leave out the cause
+		if errno := lib.Xsqlite3_system_errno(c.tls, c.db); errno != 0 {
+			e.cause = syscall.Errno(errno)
+			e.message += ": " + e.cause.Error()
+		}
 	}
 	return e
 }
@@ -139,11 +147,11 @@ func (c *conn) query(sql string, each func(row) error, args ...any) error {
 	}
 }
 
-func (c *conn) integer(sql string) (n int64, err error) {
+func (c *conn) integer(sql string, args ...any) (n int64, err error) {
 	err = c.query(sql, func(r row) error {
 		n = r.integer(0)
 		return nil
-	})
+	}, args...)
 	return n, err
 }
 
@@ -210,5 +218,5 @@ func (r row) bytes(i int32) []byte {
 func (r row) text(i int32) string { return string(r.bytes(i)) }
 
 func damaged(format string, args ...any) error {
-	return &sqlError{lib.SQLITE_CORRUPT, fmt.Sprintf(format, args...)}
+	return &sqlError{code: lib.SQLITE_CORRUPT, message: fmt.Sprintf(format, args...)}
 }

@@ -13,18 +13,20 @@ import (
 	lib "modernc.org/sqlite/lib"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
 const (
-	logSuffix   = "-wal"
-	indexSuffix = "-shm"
-	turnSuffix  = "-turn"
-	draftSuffix = "-new"
+	logSuffix     = "-wal"
+	indexSuffix   = "-shm"
+	turnSuffix    = "-turn"
+	draftSuffix   = "-new"
+	ballastSuffix = "-ballast"
 )
 
 // Companions returns the suffixes of the files that belong to a database.
 func Companions() []string {
-	return []string{logSuffix, indexSuffix, "-journal", turnSuffix, draftSuffix}
+	return []string{logSuffix, indexSuffix, "-journal", turnSuffix, draftSuffix, ballastSuffix}
 }
 
 type identity struct{ device, inode uint64 }
@@ -37,12 +39,13 @@ func identify(st *unix.Stat_t) identity {
 // writing to a file that has been deleted or replaced, so before each use the
 // paths are checked to lead to these files still.
 type files struct {
-	path  string
-	paths [3]string // of the database, its log and the log's index
-	seen  [3]unix.Stat_t
-	db    *pin
-	log   *os.File
-	turns *turns
+	path    string
+	paths   [3]string // of the database, its log and the log's index
+	seen    [3]unix.Stat_t
+	db      *pin
+	log     *os.File
+	turns   turns
+	ballast ballast
 
 	folderSynced atomic.Bool // the log's own name must outlast a power cut too
 
@@ -52,7 +55,16 @@ type files struct {
 	retired bool
 }
 
-func openFiles(cfg Config) (_ *files, err error) {
+// openFiles gives up the ballast if even opening needs room, as it does for the log's index.
+func openFiles(cfg Config) (*files, error) {
+	f, err := tryFiles(cfg)
+	if store.IsFull(err) && os.Truncate(cfg.Path+ballastSuffix, 0) == nil {
+		return tryFiles(cfg)
+	}
+	return f, err
+}
+
+func tryFiles(cfg Config) (_ *files, err error) {
 	path := cfg.Path
 	f := &files{path: path, paths: [3]string{path, path + logSuffix, path + indexSuffix}}
 	defer func() {
@@ -60,7 +72,8 @@ func openFiles(cfg Config) (_ *files, err error) {
 			f.close()
 		}
 	}()
-	if f.db, f.seen[0], err = pinFile(path); err != nil {
+	f.db, f.seen[0], err = pinFile(path)
+	if err != nil {
 		return nil, err
 	}
 	if err := checkHeader(f.db.file); err != nil {
@@ -76,11 +89,13 @@ func openFiles(cfg Config) (_ *files, err error) {
 	}
 	// Having read, the connection keeps others from removing the log.
 	for i := 1; i < len(f.paths); i++ {
-		if f.seen[i], err = private.Stat(f.paths[i]); err != nil {
+		f.seen[i], err = private.Stat(f.paths[i])
+		if err != nil {
 			return nil, err
 		}
 	}
-	if f.log, err = private.Open(path+logSuffix, os.O_RDWR); err != nil {
+	f.log, err = private.Open(path+logSuffix, os.O_RDWR)
+	if err != nil {
 		return nil, err
 	}
 	if err := f.db.share(identify(&f.seen[2])); err != nil {
@@ -92,7 +107,15 @@ func openFiles(cfg Config) (_ *files, err error) {
 	if err := cfg.MayUse(&reader{c: c}); err != nil {
 		return nil, err
 	}
-	if f.turns, err = openTurns(path + turnSuffix); err != nil {
+	f.turns.file, err = private.Open(path+turnSuffix, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return nil, err
+	}
+	f.ballast.file, err = private.Open(path+ballastSuffix, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.migrate(c, cfg); err != nil {
 		return nil, err
 	}
 	return f, f.check()
@@ -105,7 +128,8 @@ func (f *files) check() error {
 		err := unix.Lstat(path, &st)
 		// What was private when last seen is so still, unless one of these changed.
 		if seen := &f.seen[i]; err != nil || st.Mode != seen.Mode || st.Uid != seen.Uid || st.Nlink != seen.Nlink {
-			if st, err = private.Stat(path); err != nil {
+			st, err = private.Stat(path)
+			if err != nil {
 				return err
 			}
 		}
@@ -164,11 +188,8 @@ func (f *files) close() {
 		c.close()
 	}
 	f.idle = nil
-	if f.log != nil {
-		f.log.Close()
-	}
-	if f.turns != nil {
-		f.turns.file.Close()
+	for _, file := range []*os.File{f.log, f.turns.file, f.ballast.file} {
+		file.Close() // harmless if nil
 	}
 	if f.db != nil {
 		f.db.release()
@@ -232,7 +253,8 @@ func (p *pin) share(index identity) error {
 func (p *pin) release() {
 	pins.Lock()
 	defer pins.Unlock()
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		delete(pins.byID, p.id)
 		p.file.Close()
 	}

@@ -45,8 +45,9 @@ func (f *files) logHas(page int64, from int) bool {
 	var frame [frameHeader]byte
 	_, err := f.log.ReadAt(head[:], 0)
 	for at := logHeader + int64(from)*(frameHeader+pageSize); err == nil; at += frameHeader + pageSize {
+		_, err = f.log.ReadAt(frame[:], at)
 		// Frames with another salt are left from before the log started over.
-		if _, err = f.log.ReadAt(frame[:], at); err != nil || !bytes.Equal(frame[8:16], head[16:24]) {
+		if err != nil || !bytes.Equal(frame[8:16], head[16:24]) {
 			break
 		}
 		if int64(binary.BigEndian.Uint32(frame[:])) == page {

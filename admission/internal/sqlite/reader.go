@@ -186,7 +186,7 @@ func (r *reader) Requests(run string) ([]*store.Request, error) {
 }
 
 func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
-	sql, args := "SELECT * FROM records WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	sql, args := "SELECT records.*,call FROM records LEFT JOIN calls USING(seq) WHERE seq>? AND seq<=?", []any{q.After, q.Through}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}
@@ -213,6 +213,7 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 		reuse(&record.Run, row.bytes(2))
 		reuse(&record.Class, row.bytes(4))
 		reuse(&record.Kind, row.bytes(5))
+		reuse(&record.Call, row.bytes(11))
 		record.Payload = append(record.Payload[:0], row.bytes(6)...)
 		record.Premises, record.Dest, record.Note, record.Link = row.text(7), nil, row.text(9), [32]byte{}
 		if !row.null(8) {

@@ -23,16 +23,13 @@ import (
 const (
 	applicationID = 0x44424c54 // "DBLT"
 
-	// formatVersion rises with any change that an older release could misread,
-	// a new field in a document included. The release that raises it must
-	// upgrade each older format in one transaction, in checkFormat.
-	formatVersion = 1
-
 	// An admission changes about a hundred bytes on each of four pages, and
 	// every one is summed and logged whole.
 	pageSize = 2048
 )
 
+// schema is format 1, which migrations add to.
+//
 // Every process parses the schema when it starts, so it is short: a column
 // exists only if a query selects by it or an admission changes it. The rest of
 // a row is a JSON document.
@@ -67,7 +64,8 @@ func checkHeader(file *os.File) error {
 	case n < len(header) || string(header[:16]) != "SQLite format 3\x00":
 		return fmt.Errorf("%s is damaged, or is not a database; restore the store's folder, or set DEADBOLT_DB to a new path", file.Name())
 	case binary.BigEndian.Uint32(header[68:]) != applicationID:
-		return fmt.Errorf("%s was made by another program, such as DeadBolt 2.0, and is left as it is; set DEADBOLT_DB to a new path", file.Name())
+		return fmt.Errorf("%s was made by another program, such as DeadBolt 2.0, and is left as it is; "+
+			"set DEADBOLT_DB to a new path", file.Name())
 	case header[18] != 2:
 		return fmt.Errorf("%s was taken out of WAL mode; put it back with 'PRAGMA journal_mode=WAL'", file.Name())
 	}
@@ -75,26 +73,30 @@ func checkHeader(file *os.File) error {
 }
 
 func checkVersion(path string, version int64) error {
-	switch {
-	case version > formatVersion:
-		return fmt.Errorf("%s has format %d, from a newer release; this one reads format %d, so upgrade deadbolt", path, version, formatVersion)
-	case version < 1:
+	if version < 1 {
 		return fmt.Errorf("%s is damaged: it has no format version", path)
+	}
+	if err := migrations.CheckFormat(version); err != nil {
+		return fmt.Errorf("%s %w", path, err)
 	}
 	return nil
 }
 
-// checkFormat looks through the log, which may be ahead of the header.
-func checkFormat(c *conn, path string) error {
+// checkVersionInLog asks SQLite, since the log may be ahead of the header.
+func checkVersionInLog(c *conn, path string) error {
 	version, err := c.integer("PRAGMA user_version")
 	if err != nil {
 		return err
 	}
-	if err := checkVersion(path, version); err != nil {
+	return checkVersion(path, version)
+}
+
+func checkFormat(c *conn, path string) error {
+	if err := checkVersionInLog(c, path); err != nil {
 		return err
 	}
 	found := map[string]bool{}
-	err = c.query("SELECT sql FROM sqlite_schema", func(r row) error {
+	err := c.query("SELECT sql FROM sqlite_schema", func(r row) error {
 		found[r.text(0)] = true
 		return nil
 	})
@@ -165,12 +167,13 @@ func writeDraft(path string) error {
 	}
 	defer file.Close()
 	c, err := openConn(path, fmt.Sprintf(`PRAGMA page_size=%d;PRAGMA journal_mode=OFF;PRAGMA synchronous=OFF;
-		BEGIN;PRAGMA application_id=%d;PRAGMA user_version=%d;%s`, pageSize, applicationID, formatVersion, schema))
+		BEGIN;PRAGMA application_id=%d;PRAGMA user_version=1;%s`, pageSize, applicationID, schema))
 	if err != nil {
 		return err
 	}
 	ledger, err := json.Marshal(store.Ledger{ID: strings.ToLower(rand.Text()[:12]), Gapless: true})
-	err = errors.Join(err, c.exec("INSERT INTO ledger VALUES(?)", string(ledger)), c.script("COMMIT;PRAGMA journal_mode=WAL"))
+	err = errors.Join(err, c.exec("INSERT INTO ledger VALUES(?)", string(ledger)), applyMigrations(c, store.Time{}))
+	err = errors.Join(err, c.script("COMMIT;PRAGMA journal_mode=WAL"))
 	c.checkpointOnClose(true)
 	c.close()
 	return errors.Join(err, file.Sync())

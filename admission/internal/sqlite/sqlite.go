@@ -32,11 +32,11 @@ const (
 
 // Store implements store.Store.
 type Store struct {
-	cfg     Config
-	readers chan struct{} // a token for each View under way
-	lanes   [2]lane       // by priority
-	keeper  keeper
-	inUse   sync.WaitGroup // counts borrowed connections
+	cfg          Config
+	readers      chan struct{} // a token for each View under way
+	lanes        [2]lane       // by priority
+	checkpointer checkpointer
+	inUse        sync.WaitGroup // counts borrowed connections
 
 	mu     sync.Mutex
 	files  *files // nil while the store cannot be opened
@@ -64,7 +64,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 
 // Close waits for the calls under way.
 func (s *Store) Close() error {
-	s.keeper.finish(s)
+	s.checkpointer.finish(s)
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
@@ -118,7 +118,8 @@ func (s *Store) with(writer bool, use func(*files, *conn) error) (err error) {
 	}
 	defer func() { s.giveBack(f, c, writer, err) }()
 	if c == nil {
-		if c, err = openConn(f.path, pragmas); err != nil {
+		c, err = openConn(f.path, pragmas)
+		if err != nil {
 			return err
 		}
 	}
@@ -131,17 +132,20 @@ func (s *Store) borrow(writer bool) (f *files, c *conn, err error) {
 	if s.closed {
 		return nil, nil, errors.New("the gate is closed")
 	}
-	if f = s.files; f != nil && (f.retired || f.check() != nil) {
+	f = s.files
+	if f != nil && (f.retired || f.check() != nil) {
 		// SQLite shares state between a process's connections to one file, so
 		// all the old ones must go before a new one is opened.
-		if f.retired = true; f.users > 0 {
+		f.retired = true
+		if f.users > 0 {
 			return nil, nil, fmt.Errorf("%s failed or was replaced while in use, and is about to be opened again", f.path)
 		}
 		f.close()
 		s.files = nil
 	}
 	if s.files == nil {
-		if s.files, err = openFiles(s.cfg); err != nil {
+		s.files, err = openFiles(s.cfg)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -167,9 +171,7 @@ func (s *Store) giveBack(f *files, c *conn, writer bool, err error) {
 	if c == nil {
 		return
 	}
-	// After these, what SQLite has cached is not to be trusted.
-	if e, ok := errors.AsType[*sqlError](err); c.inTransaction() ||
-		ok && (e.code == lib.SQLITE_IOERR || e.code == lib.SQLITE_CORRUPT || e.code == lib.SQLITE_NOTADB || e.code == lib.SQLITE_READONLY) {
+	if c.inTransaction() || spoilsCache(err) {
 		f.retired = true
 	}
 	switch {
@@ -184,6 +186,12 @@ func (s *Store) giveBack(f *files, c *conn, writer bool, err error) {
 		f.idle[0].close()
 		f.idle = slices.Delete(f.idle, 0, 1)
 	}
+}
+
+// spoilsCache reports whether, after err, what SQLite has cached is not to be trusted.
+func spoilsCache(err error) bool {
+	e, ok := errors.AsType[*sqlError](err)
+	return ok && slices.Contains([]int32{lib.SQLITE_IOERR, lib.SQLITE_CORRUPT, lib.SQLITE_NOTADB, lib.SQLITE_READONLY}, e.code)
 }
 
 // explain adds the path and a remedy to SQLite's errors.

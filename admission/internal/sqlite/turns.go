@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 	lib "modernc.org/sqlite/lib"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/quiet"
 )
 
@@ -20,8 +19,8 @@ import (
 // itself that lock goes to whoever asks most often, and a kill can wait for
 // seconds behind admissions.
 //
-// A waiter writes into a small file that it wants its turn, and lower ranks
-// hold back while it does. The wish lapses in milliseconds unless repeated, so
+// A waiter announces itself in a small file, and lower ranks hold back while it
+// does. An announcement lapses in milliseconds unless it is repeated, so
 // a waiter that dies or is frozen blocks nobody. Nothing here is needed for
 // correctness, and so errors are ignored.
 type turns struct{ file *os.File }
@@ -35,61 +34,54 @@ const (
 )
 
 const (
-	wishLasts    = 20 * time.Millisecond
+	announceFor  = 20 * time.Millisecond
 	overdueAfter = 10 * time.Millisecond
 	// yieldAtMost keeps a stream of urgent changes from starving admissions.
 	yieldAtMost = 100 * time.Millisecond
 )
 
-func openTurns(path string) (*turns, error) {
-	file, err := private.Open(path, os.O_RDWR|os.O_CREATE)
-	if err != nil {
-		return nil, err
-	}
-	return &turns{file}, nil
-}
-
-func (t *turns) wish(r rank, until int64) {
+// announce tells lower ranks to hold back until the given time.
+func (t turns) announce(r rank, until int64) {
 	var slot [8]byte
 	binary.LittleEndian.PutUint64(slot[:], uint64(until))
 	_, _ = t.file.WriteAt(slot[:], int64(r-overdue)*8)
 }
 
-// wishes holds, for each rank above routine, when its latest wish lapses.
-type wishes [16]byte
+// waiters holds, for each rank above routine, when its latest announcement lapses.
+type waiters [16]byte
 
-func (t *turns) wishes() (w wishes) {
+func (t turns) waiters() (w waiters) {
 	_, _ = unix.Pread(int(t.file.Fd()), w[:], 0) // ReadAt would read a short file twice
 	return w
 }
 
-// left returns how much longer the wish of rank r lasts.
-func (w wishes) left(r rank, now time.Time) time.Duration {
+// left returns how much longer the announcement of rank r lasts.
+func (w waiters) left(r rank, now time.Time) time.Duration {
 	left := time.Duration(int64(binary.LittleEndian.Uint64(w[(r-overdue)*8:])) - now.UnixNano())
-	if left > 2*wishLasts { // the trace of a clock set back
+	if left > 2*announceFor { // the clock has been set back
 		return 0
 	}
 	return left
 }
 
-func (w wishes) outrank(r rank, now time.Time) bool {
+func (w waiters) outrank(r rank, now time.Time) bool {
 	return r < urgent && w.left(urgent, now) > 0 || r < overdue && w.left(overdue, now) > 0
 }
 
-// begin starts a write transaction, and with it a quiet stretch.
-func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, limit time.Duration) error {
+// begin starts a write transaction, and calls quiet.Enter if it succeeds.
+func (t turns) begin(ctx context.Context, c *conn, r rank, start time.Time, limit time.Duration) error {
 	c.waitForLocks(0)
 	defer c.waitForLocks(readWait)
-	wished := false
+	announced := false
 	defer func() {
-		if wished {
-			t.wish(r, 0)
+		if announced {
+			t.announce(r, 0)
 		}
 	}()
 	for first := time.Now(); ; {
 		now := time.Now()
 		waited := now.Sub(first)
-		if r == urgent || waited > yieldAtMost || !t.wishes().outrank(r, now) {
+		if r == urgent || waited > yieldAtMost || !t.waiters().outrank(r, now) {
 			quiet.Enter()
 			err := c.exec("BEGIN IMMEDIATE")
 			if err == nil {
@@ -109,21 +101,21 @@ func (t *turns) begin(ctx context.Context, c *conn, r rank, start time.Time, lim
 		if r == routine && waited > overdueAfter {
 			r = overdue
 		}
-		// One wish serves all waiters of a rank, whose writes would queue in the kernel.
+		// One announcement serves all waiters of a rank, whose writes would queue in the kernel.
 		pause := pauseAfter(waited)
-		if r != routine && t.wishes().left(r, now) < max(wishLasts/2, pause+wishLasts/8) {
-			t.wish(r, now.Add(wishLasts).UnixNano())
-			wished = true
+		if r != routine && t.waiters().left(r, now) < max(announceFor/2, pause+announceFor/8) {
+			t.announce(r, now.Add(announceFor).UnixNano())
+			announced = true
 		}
 		nap(pause)
 	}
 }
 
 // pauseAfter returns how long to wait before the next try, which is less than
-// a wish lasts. A long wait means a crowd, whose tries would take the
+// an announcement lasts. A long wait means a crowd, whose tries would take the
 // processors from the holder of the lock.
 func pauseAfter(waited time.Duration) time.Duration {
-	pause := min(50*time.Microsecond+waited/4, max(2*time.Millisecond, waited/8), wishLasts/2)
+	pause := min(50*time.Microsecond+waited/4, max(2*time.Millisecond, waited/8), announceFor/2)
 	return pause/2 + rand.N(pause)
 }
 

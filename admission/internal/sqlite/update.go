@@ -124,17 +124,19 @@ func (s *Store) commit(l *lane, p store.Priority, leader *job) {
 		if p == store.Urgent {
 			r = urgent
 		}
-		if err := f.turns.begin(leader.ctx, c, r, leader.start, s.cfg.LockWait); err != nil {
-			return err
+		erased, err := s.transact(f, c, l, &batch, r, f.ballast.restore)
+		if r == urgent && store.IsFull(err) {
+			_ = emptyLog(c) // the ballast may be enough without the log's room
+			erased, err = s.transact(f, c, l, &batch, r, f.ballast.release)
 		}
-		erased, err := s.transact(c, l, &batch, r == routine)
 		if err != nil {
 			return err
 		}
-		if l.crowded = max(l.crowded-1, 0); len(batch) > 1 {
+		l.crowded = max(l.crowded-1, 0)
+		if len(batch) > 1 {
 			l.crowded = crowdLasts
 		}
-		s.keeper.afterCommit(s, c, r, erased)
+		s.checkpointer.afterCommit(s, c, r, erased)
 		resign()
 		batch = slices.DeleteFunc(batch, func(j *job) bool {
 			if !j.sync {
@@ -153,9 +155,13 @@ func (s *Store) commit(l *lane, p store.Priority, leader *job) {
 	})
 }
 
-// transact finishes the transaction that c has begun, and the quiet stretch.
-// If shared, the batch grows by the jobs that queue up meanwhile.
-func (s *Store) transact(c *conn, l *lane, batch *[]*job, shared bool) (erased bool, err error) {
+// transact commits the batch, which at routine rank grows by the jobs that queue
+// up meanwhile. Once it has the write lock, it calls setBallast.
+func (s *Store) transact(f *files, c *conn, l *lane, batch *[]*job, r rank, setBallast func() error) (erased bool, err error) {
+	leader := (*batch)[0]
+	if err := f.turns.begin(leader.ctx, c, r, leader.start, s.cfg.LockWait); err != nil {
+		return false, err
+	}
 	defer quiet.Leave()
 	committed := false
 	defer func() {
@@ -164,6 +170,9 @@ func (s *Store) transact(c *conn, l *lane, batch *[]*job, shared bool) (erased b
 			c.cache = cache{}
 		}
 	}()
+	if err := setBallast(); err != nil && r == routine {
+		return false, err
+	}
 	w, err := newWriter(c, s.cfg.Path)
 	if err != nil {
 		return false, err
@@ -172,7 +181,7 @@ func (s *Store) transact(c *conn, l *lane, batch *[]*job, shared bool) (erased b
 		if err := w.run((*batch)[i], s.cfg.Now()); err != nil {
 			return false, err
 		}
-		if shared && i == len(*batch)-1 {
+		if r == routine && i == len(*batch)-1 {
 			*batch = l.fill(*batch)
 		}
 	}

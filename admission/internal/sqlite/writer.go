@@ -32,24 +32,22 @@ type writer struct {
 	seq     int64
 	stale   []*cachedRun
 	tallies map[[3]string]store.Tally
-	erased  bool
+	erased  bool // the log now holds something that was deleted
 }
 
 func newWriter(c *conn, path string) (*writer, error) {
 	w := &writer{reader: reader{c: c, cache: &c.cache}, tallies: map[[3]string]store.Tally{}}
 	version, err := c.integer("PRAGMA data_version")
-	if err != nil || c.cache.runs != nil && version == c.cache.dataVersion && len(c.cache.runs)+len(c.cache.credentials) <= maxCached {
+	current := c.cache.runs != nil && version == c.cache.dataVersion
+	if err != nil || current && len(c.cache.runs)+len(c.cache.credentials) <= maxCached {
 		return w, err
 	}
 	c.cache = cache{dataVersion: version, runs: map[string]*cachedRun{}, credentials: map[string]*store.Credential{}}
 	// The other writer may have been a newer release.
-	format, err := c.integer("PRAGMA user_version")
-	if err == nil {
-		err = checkVersion(path, format)
+	if err := checkVersionInLog(c, path); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		c.cache.lastSeq, err = w.LastSeq()
-	}
+	c.cache.lastSeq, err = w.LastSeq()
 	return w, err
 }
 
@@ -65,13 +63,15 @@ func (w *writer) LockLedger() (*store.Ledger, error) { return w.Ledger() }
 
 // run does one job. Its error is that of the whole transaction.
 func (w *writer) run(j *job, now store.Time) error {
-	if j.err = j.ctx.Err(); j.err != nil {
+	j.err = j.ctx.Err()
+	if j.err != nil {
 		return nil
 	}
 	w.now, w.seq = now, w.cache.lastSeq
 	changes, err := j.change(w)
 	if err != nil {
-		if j.err = err; !w.c.inTransaction() {
+		j.err = err
+		if !w.c.inTransaction() {
 			return err // some failures make SQLite roll back by itself
 		}
 		return nil
@@ -97,7 +97,9 @@ func (w *writer) apply(changes *store.Changes) error {
 
 	for _, p := range changes.DropRecords {
 		exec("DELETE FROM tallies WHERE run IN (SELECT run FROM records WHERE chain=? AND seq<=?)", p.Chain, p.Through)
+		exec("DELETE FROM calls WHERE seq IN (SELECT seq FROM records WHERE chain=? AND seq<=?)", p.Chain, p.Through)
 		exec("DELETE FROM records WHERE chain=? AND seq<=?", p.Chain, p.Through)
+		w.erased = true
 	}
 	for _, run := range changes.Runs {
 		cached := w.cache.runs[run.ID]
@@ -121,6 +123,9 @@ func (w *writer) apply(changes *store.Changes) error {
 	for _, r := range changes.Records {
 		exec("INSERT INTO records VALUES(?,?,?,?,?,?,CAST(? AS TEXT),?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, r.Payload, r.Premises, r.Dest, r.Note, r.Link[:])
+		if r.Call != "" {
+			exec("INSERT INTO calls VALUES(?,?)", r.Seq, r.Call)
+		}
 	}
 	for _, tally := range changes.Tallies {
 		key := [3]string{tally.Run, tally.Tool, tally.Code}
@@ -150,7 +155,8 @@ func (w *writer) apply(changes *store.Changes) error {
 	}
 	for _, r := range changes.Requests {
 		noteErasure(r.ID)
-		exec("REPLACE INTO requests VALUES(?,?,?,zeroblob(?),?)", r.ID, r.Run, encode(r), int64(min(len(r.Arguments), 1)*pageSize), r.Arguments)
+		pad := int64(min(len(r.Arguments), 1) * pageSize)
+		exec("REPLACE INTO requests VALUES(?,?,?,zeroblob(?),?)", r.ID, r.Run, encode(r), pad, r.Arguments)
 	}
 	return err
 }

@@ -126,6 +126,7 @@ type Record struct {
 	Premises string // content ids, joined by commas
 	Dest     *string
 	Note     string
+	Call     string // the id of the call that it is about; no hash covers it
 	Link     [32]byte
 }
 

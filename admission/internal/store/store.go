@@ -5,10 +5,14 @@ package store
 import (
 	"context"
 	"errors"
+	"syscall"
 )
 
 // ErrInDoubt matches the error of an Update whose commit was sent and not answered.
 var ErrInDoubt = errors.New("it is not known whether the change was made")
+
+// IsFull reports whether err comes from a full disk or a used-up quota.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // Store is a database of runs and evidence, shared between processes.
 type Store interface {
@@ -43,7 +47,8 @@ type Priority int
 const (
 	// Routine changes, such as admissions, may share a commit.
 	Routine Priority = iota
-	// Urgent changes, such as a kill or a renewal, go first.
+	// Urgent changes, such as a kill or a renewal, go first, and may use the
+	// room that a store keeps back on a full disk.
 	Urgent
 )
 

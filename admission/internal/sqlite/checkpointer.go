@@ -21,17 +21,17 @@ const (
 	leaveUpTo = 256
 )
 
-// keeper checkpoints the log in the background, so that no request waits for it.
-type keeper struct {
+// checkpointer checkpoints the log in the background, so that no request waits for it.
+type checkpointer struct {
 	mu      sync.Mutex
 	running bool
 	closing bool
-	scrub   bool // the log holds arguments that were erased
+	scrub   bool // the log holds something that was deleted
 	next    time.Time
 	done    sync.WaitGroup
 }
 
-func (k *keeper) afterCommit(s *Store, c *conn, r rank, erased bool) {
+func (p *checkpointer) afterCommit(s *Store, c *conn, r rank, erased bool) {
 	frames, copied, _ := c.checkpoint(lib.SQLITE_CHECKPOINT_NOOP)
 	due := frames-copied >= copyAfter
 	if r == urgent {
@@ -39,23 +39,23 @@ func (k *keeper) afterCommit(s *Store, c *conn, r rank, erased bool) {
 		// those that admit, unless there seem to be none.
 		due = frames-copied >= restartAfter
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.scrub = k.scrub || erased
-	if k.running || k.closing || !due && !k.scrub || !erased && time.Now().Before(k.next) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.scrub = p.scrub || erased
+	if p.running || p.closing || !due && !p.scrub || !erased && time.Now().Before(p.next) {
 		return
 	}
-	k.running = true
-	k.done.Go(func() { k.work(s) })
+	p.running = true
+	p.done.Go(func() { p.work(s) })
 }
 
 // work runs until no new erasure waits. What fails is tried again after a later commit.
-func (k *keeper) work(s *Store) {
+func (p *checkpointer) work(s *Store) {
 	for again := true; again; {
-		k.mu.Lock()
-		scrub := k.scrub
-		k.scrub = false
-		k.mu.Unlock()
+		p.mu.Lock()
+		scrub := p.scrub
+		p.scrub = false
+		p.mu.Unlock()
 
 		err := s.with(false, func(_ *files, c *conn) error {
 			if scrub {
@@ -64,23 +64,25 @@ func (k *keeper) work(s *Store) {
 			return s.shortenLog(c)
 		})
 
-		k.mu.Lock()
-		again = k.scrub && err == nil
-		k.scrub, k.running = k.scrub || scrub && err != nil, again
-		if k.next = time.Now().Add(10 * time.Millisecond); scrub && err != nil {
-			k.next = time.Now().Add(time.Second)
+		p.mu.Lock()
+		again = p.scrub && err == nil
+		p.running = again
+		p.next = time.Now().Add(10 * time.Millisecond)
+		if scrub && err != nil {
+			p.scrub = true
+			p.next = time.Now().Add(time.Second)
 		}
-		k.mu.Unlock()
+		p.mu.Unlock()
 	}
 }
 
-func (k *keeper) finish(s *Store) {
-	k.mu.Lock()
-	k.closing = true
-	k.mu.Unlock()
-	k.done.Wait()
-	if k.scrub {
-		k.work(s)
+func (p *checkpointer) finish(s *Store) {
+	p.mu.Lock()
+	p.closing = true
+	p.mu.Unlock()
+	p.done.Wait()
+	if p.scrub {
+		p.work(s)
 	}
 }
 
