@@ -67,8 +67,8 @@ func newRoot() *cobra.Command {
 
 // addCommonChecks gives cmd, and every command under it, what none may go without.
 func addCommonChecks(cmd *cobra.Command) {
-	option.RefuseRepeats(cmd.Flags())
-	option.RefuseRepeats(cmd.PersistentFlags())
+	// A wrapper may give these as defaults, since none is a limit or names a target.
+	option.RefuseRepeats(cmd.Flags(), "grace", "report", "containment", "name")
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			err := refuseInside(cmd)

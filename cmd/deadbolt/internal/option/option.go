@@ -5,6 +5,7 @@ package option
 import (
 	"errors"
 	"strings"
+	"slices"
 
 	"github.com/spf13/pflag"
 )
@@ -95,9 +96,10 @@ func Items(list string) []string {
 
 // RefuseRepeats makes it an error to give two values to a flag that takes one.
 // If the last won, a limit would be dropped, or a kill would spare a run, in silence.
-func RefuseRepeats(fs *pflag.FlagSet) {
+// The last does win for the flags named in except.
+func RefuseRepeats(fs *pflag.FlagSet, except ...string) {
 	fs.VisitAll(func(flag *pflag.Flag) {
-		if !KindOf(flag).Collects() {
+		if !KindOf(flag).Collects() && !slices.Contains(except, flag.Name) {
 			flag.Value = &single{Value: flag.Value}
 		}
 	})
