@@ -73,7 +73,8 @@ an approved action; 'deadbolt action require --allow-legacy' lifts that.`,
 		if err := gate.ApproveAction(cmd.Context(), action, *reviewed); err != nil {
 			return err
 		}
-		return say(cmd, "deadbolt action approved agent=%s tool=%s nonce=%s fingerprint=%s", action.Run, action.Tool, action.Nonce, *reviewed)
+		return say(cmd, "deadbolt action approved agent=%s tool=%s nonce=%s fingerprint=%s",
+			action.Run, action.Tool, action.Nonce, *reviewed)
 	})
 	return cmd
 }

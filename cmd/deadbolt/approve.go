@@ -6,7 +6,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupGate, newApprove) }
+func init() { register(groupGate, newApprove, newDeny) }
 
 func newApprove() *cobra.Command {
 	cmd := &cobra.Command{
@@ -17,12 +17,60 @@ within an hour. With --tool, allow one call of that tool with any arguments;
 such approvals of one tool do not add up.`,
 		Example: "  deadbolt approve --request req-7k2mfx4qbd\n  deadbolt approve worker --tool deploy",
 	}
+	addAgentFlag(cmd)
 	tool := cmd.Flags().String("tool", "", "the `tool` to allow once")
-	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
+	request := addRequestFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("request", "tool")
+	cmd.MarkFlagsMutuallyExclusive("request", "agent")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !cmd.Flags().Changed("request") && !cmd.Flags().Changed("tool"):
+			return usagef("say what to approve: --request ID, or a run and --tool TOOL")
+		case !cmd.Flags().Changed("request"):
+			return needsRun(0)(cmd, args)
+		case len(args) > 0:
+			return usagef("unexpected argument %q; a request names its own run", args[0])
+		}
+		return nil
+	}
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+		if cmd.Flags().Changed("request") {
+			approved, err := gate.ApproveRequest(cmd.Context(), *request)
+			if err != nil {
+				return err
+			}
+			return say(cmd, "deadbolt approve %s %s %s", approved.Run, approved.Tool, approved.ID)
+		}
+		id, err := runArg(cmd, gate, args)
+		if err != nil {
+			return err
+		}
 		if err := gate.Approve(cmd.Context(), id, *tool); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt approve %s %s", id, *tool)
 	})
-	return orRequest(cmd)
+	return cmd
+}
+
+func newDeny() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "deny --request ID",
+		Short: "Refuse a call that waits for approval",
+		Long: `Refuse a request, or withdraw an approval of it that is still unused. For an hour,
+repeats of the call are told the reason and ask nobody.`,
+		Example: `  deadbolt deny --request req-7k2mfx4qbd --reason "deploy to staging first"`,
+		Args:    noArgs,
+	}
+	id := addRequestFlag(cmd)
+	reason := cmd.Flags().String("reason", "", "`text` for the agent")
+	requireFlags(cmd, "request")
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+		request, err := gate.DenyRequest(cmd.Context(), *id, *reason)
+		if err != nil {
+			return err
+		}
+		return say(cmd, "deadbolt deny %s %s %s", request.Run, request.Tool, request.ID)
+	})
+	return cmd
 }

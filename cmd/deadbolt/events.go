@@ -25,7 +25,8 @@ func newEvents() *cobra.Command {
 	last := cmd.Flags().Uint32P("last", "n", 0, "start with only this `number` of the newest records")
 	asJSON := cmd.Flags().Bool("json", false, "print each record as a line of JSON")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) (err error) {
-		if filter.Last = int(*last); namesRun(cmd, args) {
+		filter.Last = int(*last)
+		if namesRun(cmd, args) {
 			if filter.Run, err = runArg(cmd, gate, args); err != nil {
 				return err
 			}

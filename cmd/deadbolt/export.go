@@ -28,7 +28,8 @@ func newExport() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Children, "children", false, "include the run's descendants")
 	cmd.Flags().Func("json", "write key=value in place of JSON if this `bool` is false (default true)", func(s string) error {
 		asJSON, err := strconv.ParseBool(s)
-		if options.Text = !asJSON; err != nil {
+		options.Text = !asJSON
+		if err != nil {
 			return errors.New("want true or false")
 		}
 		return nil
@@ -84,7 +85,8 @@ func addOutFlag(cmd *cobra.Command) func(gate *admission.Gate, end string, fill 
 	return func(gate *admission.Gate, end string, fill func(io.Writer) error) (err error) {
 		switch {
 		case !cmd.Flags().Changed("out"):
-			if err = fill(cmd.OutOrStdout()); err == nil && end != "" {
+			err = fill(cmd.OutOrStdout())
+			if err == nil && end != "" {
 				_, err = io.WriteString(cmd.OutOrStdout(), end)
 			}
 		case belongsTo(gate.Paths(), *path):

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -84,6 +85,11 @@ func namesRun(cmd *cobra.Command, args []string) bool {
 func mayNameRun(cmd *cobra.Command, args []string) error {
 	if !namesRun(cmd, args) {
 		return nil
+	}
+	// To a filter an empty id means every run, as an unset shell variable must not.
+	// Only status has an answer for it.
+	if cmd.Name() != "status" && slices.Concat(args, []string{cmd.Flag("agent").Value.String()})[0] == "" {
+		return errors.New("the run's id or name is empty")
 	}
 	return needsRun(0)(cmd, args)
 }

@@ -1,16 +1,10 @@
 package main
 
 import (
-	"bufio"
-	"fmt"
-	"io"
-	"text/tabwriter"
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
 )
 
 func init() { register(groupGate, newPending) }
@@ -31,7 +25,6 @@ direction characters are escaped.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
-		out := bufio.NewWriter(cmd.OutOrStdout())
 		if len(args) == 0 {
 			requests, err := gate.Inbox(cmd.Context(), "")
 			if err != nil {
@@ -39,8 +32,7 @@ direction characters are escaped.`,
 			} else if asJSON {
 				return sayJSON(cmd, requests)
 			}
-			printRequests(out, requests)
-			return out.Flush()
+			return layout.Requests(cmd.OutOrStdout(), requests)
 		}
 		request, err := gate.InboxRequest(cmd.Context(), args[0])
 		if err != nil {
@@ -48,65 +40,9 @@ direction characters are escaped.`,
 		} else if asJSON {
 			return sayJSON(cmd, request)
 		}
-		printRequest(out, request)
-		return out.Flush()
+		return layout.Request(cmd.OutOrStdout(), request)
 	})
 	return cmd
-}
-
-func printRequests(out io.Writer, requests []admission.InboxRequest) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "REQUEST\tRUN\tTOOL\tCOST\tAGE\tARGUMENTS\tDEST")
-	for _, r := range requests {
-		arguments := "-"
-		if r.ArgumentsSize > 0 {
-			arguments = digest.Count(r.ArgumentsSize, "byte", "bytes")
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t$%v\t%s\t%s\t%s\n", r.ID, r.Run, r.Tool, r.Cost, span(time.Since(r.CreatedAt)), arguments, ellipsis(showDest(r.Dest), 80))
-	}
-	table.Flush()
-}
-
-func printRequest(out io.Writer, r admission.InboxRequest) {
-	row := func(name, value string) { fmt.Fprintf(out, "%-10s %s\n", name, value) }
-	state := string(r.State)
-	if r.Reason != "" {
-		state += ": " + admission.Printable(r.Reason)
-	}
-	row("request", r.ID)
-	row("state", state)
-	row("run", r.Run)
-	row("tool", r.Tool)
-	row("dest", showDest(r.Dest))
-	row("cost", "$"+r.Cost.String())
-	row("asked", span(time.Since(r.CreatedAt))+" ago")
-	row("expires", "in "+span(time.Until(r.ExpiresAt)))
-	switch {
-	case r.ArgumentsSize == 0:
-		row("arguments", "none were sent, so an approval does not bind them")
-	case len(r.Arguments) == 0:
-		row("arguments", "erased when the request was answered")
-	default:
-		fmt.Fprintf(out, "arguments\n%s\n", r.Review())
-	}
-}
-
-// showDest quotes a destination that could otherwise pass for something else.
-func showDest(dest *string) string {
-	switch {
-	case dest == nil:
-		return "-"
-	case *dest != "-" && admission.ValidToken(*dest):
-		return *dest
-	}
-	return admission.Printable(fmt.Sprintf("%q", *dest))
-}
-
-func ellipsis(s string, width int) string {
-	if clip(s, width) == s {
-		return s
-	}
-	return clip(s, width-1) + "…"
 }
 
 // completeRequests offers the requests that wait.

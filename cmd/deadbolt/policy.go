@@ -72,7 +72,7 @@ func addPolicyFlags(fs *pflag.FlagSet, p *admission.Policy) (check func() error)
 		p.SpendCap = &amount
 		return err
 	})
-	option.Add(fs, option.Pairs, "price", "charge at least this for each call, as `TOOL=DOLLARS`; a list, or repeated", func(text string) error {
+	option.Add(fs, option.Pairs, "price", "charge at least this for each call, as a list of `TOOL=DOLLARS`", func(text string) error {
 		if p.Prices == nil {
 			p.Prices = map[string]admission.Money{}
 		}

@@ -24,7 +24,8 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 		Args:    noArgs,
 	}
 	var before time.Time
-	cmd.Flags().Func("before", "drop what ended before this `time`: an age (30d), a local date, RFC 3339 or Unix seconds", func(s string) (err error) {
+	const usage = "drop what ended before this `time`: an age (30d), a local date, RFC 3339 or Unix seconds"
+	cmd.Flags().Func("before", usage, func(s string) (err error) {
 		before, err = parsePast(s, time.Now())
 		return err
 	})

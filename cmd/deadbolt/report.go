@@ -1,12 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -37,8 +37,6 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 		if namesRun(cmd, args) {
 			if filter.Under, err = runArg(cmd, gate, args); err != nil {
 				return err
-			} else if filter.Under == "" {
-				return usagef("--agent is empty")
 			}
 		}
 		d, err := digest.Make(cmd.Context(), gate, filter)
@@ -47,15 +45,7 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 		} else if asJSON {
 			return sayJSON(cmd, d)
 		}
-		width, height := screenSize()
-		if all {
-			width, height = unlimited, unlimited
-		} else if height == unlimited {
-			height = pageHeight
-		}
-		out := bufio.NewWriter(cmd.OutOrStdout())
-		printDigest(out, d, width, height-1) // the prompt takes a line
-		return out.Flush()
+		return layout.Report(cmd.OutOrStdout(), d, all)
 	})
 	return cmd
 }

@@ -31,7 +31,8 @@ operator's secret. 'deadbolt run' needs no server: each run has its own socket.`
 	cmd.Flags().Lookup(legacyFlag).Hidden = true
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if *legacy {
-			return usagef("--%s is not supported: it would let any of your processes, agents too, act as the operator; set DEADBOLT_TOKEN for the server and its clients", legacyFlag)
+			return usagef("--%s is not supported: it would let any of your processes, agents too, act as the operator; "+
+				"set DEADBOLT_TOKEN for the server and its clients", legacyFlag)
 		}
 		return serve(cmd, *bind)
 	}
@@ -50,7 +51,10 @@ func serve(cmd *cobra.Command, bind string) error {
 	}
 	token := strings.TrimSpace(os.Getenv("DEADBOLT_TOKEN"))
 	if token == "" {
-		return &admission.Error{Code: "token_required", Message: "set DEADBOLT_TOKEN to the operator's secret, such as the output of 'openssl rand -hex 32'"}
+		return &admission.Error{
+			Code:    "token_required",
+			Message: "set DEADBOLT_TOKEN to the operator's secret, such as the output of 'openssl rand -hex 32'",
+		}
 	}
 	gate, err := openGate(cmd)
 	if err != nil {

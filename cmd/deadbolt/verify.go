@@ -25,7 +25,8 @@ somewhere else: --head later proves that all it stood for is still there.`,
 	var kept string
 	cmd.Flags().Func("head", "a `head` that an earlier verify printed", func(s string) error {
 		// An unset shell variable must not pass as a check.
-		if kept = s; strings.Trim(s, " \t\r\n\uFEFF") == "" {
+		kept = s
+		if strings.Trim(s, " \t\r\n\uFEFF") == "" {
 			return errors.New("want the head that an earlier verify printed")
 		}
 		return nil
@@ -37,7 +38,8 @@ somewhere else: --head later proves that all it stood for is still there.`,
 			return err
 		}
 		for _, file := range v.SetAside {
-			fmt.Fprintf(cmd.ErrOrStderr(), "deadbolt: %s holds a former end of the mirror that the store did not vouch for; a power cut can cause that, and so can tampering\n", admission.Printable(file))
+			fmt.Fprintf(cmd.ErrOrStderr(), "deadbolt: %s holds a former end of the mirror that the store did not vouch for; "+
+				"a power cut can cause that, and so can tampering\n", admission.Printable(file))
 		}
 		if *asJSON {
 			return sayJSON(cmd, v)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
@@ -60,7 +61,7 @@ shown as escapes; elsewhere the bytes are unchanged.`, control.LogLimit>>20),
 		options.Skipped = func() { fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: older output has been rotated away") }
 		out := cmd.OutOrStdout()
 		if term.IsTerminal(int(os.Stdout.Fd())) {
-			text := &textWriter{out: out}
+			text := layout.Log(out)
 			defer text.Close()
 			out = text
 		}

@@ -4,8 +4,8 @@ package option
 
 import (
 	"errors"
-	"strings"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 )

@@ -1,47 +1,19 @@
-package main
+package layout
 
 import (
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"os/signal"
 	"sort"
 	"strings"
 	"syscall"
 	"time"
-	"unicode"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
-
-const unlimited = math.MaxInt32
-
-// screenSize returns the size of the terminal that is standard output, if it is one.
-func screenSize() (width, height int) {
-	width, height, err := term.GetSize(int(os.Stdout.Fd()))
-	if err != nil || width <= 0 || height <= 0 {
-		return unlimited, unlimited
-	}
-	return width, height
-}
-
-// clip cuts a line to at most width columns. It takes what may be a wide
-// character for one, which at worst cuts early.
-func clip(line string, width int) string {
-	for i, r := range line {
-		if width--; r >= 0x1100 && !unicode.Is(unicode.Mn, r) {
-			width--
-		}
-		if width < 0 {
-			return line[:i]
-		}
-	}
-	return line
-}
 
 // fitRuns gives the runs priority over their processes, which share the rest.
 func fitRuns(runs []control.Status, height int) []string {
@@ -60,10 +32,10 @@ func fitRuns(runs []control.Status, height int) []string {
 	return lines
 }
 
-// watchRuns redraws the list each second, and when the window changes. Where
+// WatchRuns redraws the list each second, and when the window changes. Where
 // output is not a terminal, it prints one list after another.
-func watchRuns(cmd *cobra.Command, list func() ([]control.Status, error)) error {
-	out, onScreen := cmd.OutOrStdout(), term.IsTerminal(int(os.Stdout.Fd()))
+func WatchRuns(out io.Writer, list func() ([]control.Status, error)) error {
+	onScreen := term.IsTerminal(int(os.Stdout.Fd()))
 	signals := make(chan os.Signal, 4)
 	if onScreen {
 		// Only a screen needs putting back. Caught elsewhere, a signal could not end

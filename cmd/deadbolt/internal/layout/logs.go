@@ -1,4 +1,4 @@
-package main
+package layout
 
 import (
 	"bytes"
@@ -8,8 +8,10 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-// A textWriter passes on text, line breaks and colours, and escapes whatever
+// Log returns a writer that passes on text, line breaks and colours, and escapes whatever
 // else a terminal would obey.
+func Log(terminal io.Writer) io.WriteCloser { return &textWriter{out: terminal} }
+
 type textWriter struct {
 	out     io.Writer
 	pending []byte // the start of a character or colour whose end is still to come

@@ -1,6 +1,7 @@
-package main
+package layout
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -15,6 +16,19 @@ import (
 
 // pageHeight stands for a screen where output is not a terminal.
 const pageHeight = 40
+
+// Report prints d. Unless all is set, it leaves out what would not fit on a screen.
+func Report(w io.Writer, d *digest.Digest, all bool) error {
+	width, height := screenSize()
+	if all {
+		width, height = unlimited, unlimited
+	} else if height == unlimited {
+		height = pageHeight
+	}
+	out := bufio.NewWriter(w)
+	printDigest(out, d, width, height-1) // the prompt takes a line
+	return out.Flush()
+}
 
 // printDigest fits d into a screen. Findings wrap, and are never cut short.
 func printDigest(out io.Writer, d *digest.Digest, width, height int) {
@@ -138,7 +152,8 @@ func digestRow(run digest.Run) string {
 		calls += " (" + strings.Join(tools, ", ") + ")"
 	}
 	ran := span(time.Duration(run.Seconds * float64(time.Second)))
-	return fmt.Sprintf("%s\t%s\t%s\t%s\t$%v\t%d\t%s", run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, run.Spend, run.Denied, calls)
+	return fmt.Sprintf("%s\t%s\t%s\t%s\t$%v\t%d\t%s",
+		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, run.Spend, run.Denied, calls)
 }
 
 func denialCause(denial digest.Denial) string {

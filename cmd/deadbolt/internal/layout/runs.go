@@ -1,0 +1,105 @@
+package layout
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+)
+
+// Runs prints a table of runs, each with its processes.
+func Runs(w io.Writer, runs []control.Status) error {
+	out := bufio.NewWriter(w)
+	width, _ := screenSize()
+	for _, line := range renderRuns(runs, unlimited) {
+		fmt.Fprintln(out, clip(line, width))
+	}
+	return out.Flush()
+}
+
+// renderRuns returns a table of runs, with up to perRun lines of processes under each.
+func renderRuns(runs []control.Status, perRun int) []string {
+	var table strings.Builder
+	out := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	// The last two columns appear only when they say something.
+	header := "RUN\tNAME\tSTATE\tAGE\tLEFT\tCALLS\tSPEND\tPROCS\tCPU\tMEM"
+	hosts := slices.ContainsFunc(runs, func(run control.Status) bool { return run.Host != "" && run.Host != control.HostName() })
+	labels := slices.ContainsFunc(runs, func(run control.Status) bool { return len(run.Labels) > 0 })
+	if hosts {
+		header += "\tHOST"
+	}
+	if labels {
+		header += "\tLABELS"
+	}
+	fmt.Fprintln(out, header)
+	for _, run := range runs {
+		renderRun(out, run)
+		if hosts {
+			fmt.Fprint(out, "\t", admission.Printable(cmp.Or(run.Host, "-")))
+		}
+		if labels {
+			var pairs []string
+			for key, value := range run.Labels {
+				pairs = append(pairs, key+"="+value)
+			}
+			slices.Sort(pairs)
+			fmt.Fprint(out, "\t", admission.Printable(cmp.Or(strings.Join(pairs, ","), "-")))
+		}
+		fmt.Fprintln(out)
+	}
+	out.Flush()
+
+	// Processes go between the rows afterwards, so that they widen no column.
+	rows := strings.Split(table.String(), "\n")
+	lines := []string{rows[0]}
+	for i, run := range runs {
+		lines = append(lines, rows[i+1])
+		for shown, p := range run.Processes[:min(perRun, len(run.Processes))] {
+			if more := len(run.Processes) - shown; shown == perRun-1 && more > 1 {
+				lines = append(lines, fmt.Sprintf("%9s and %d more", "", more))
+				break
+			}
+			const deepest = 20
+			indent := strings.Repeat("  ", min(p.Depth, deepest))
+			lines = append(lines, fmt.Sprintf("%9d %7s %6s  %s%s", p.PID, cpuTime(p.CPU), size(p.Memory), indent, p.Name))
+		}
+	}
+	return lines
+}
+
+func renderRun(out io.Writer, run control.Status) {
+	state, left := string(run.State), "-"
+	if run.State == admission.StateKilled {
+		state = run.Reason
+	}
+	if run.Report != nil {
+		state += fmt.Sprintf(" (%d)", run.Report.ExitCode)
+	}
+	until := run.EndedAt
+	if until.IsZero() {
+		until = time.Now()
+		if !run.Deadline.IsZero() {
+			left = span(time.Until(run.Deadline))
+		}
+	}
+	calls, spend := fmt.Sprint(run.Calls), "$"+run.Spend.String()
+	if run.MaxCalls != nil {
+		calls += fmt.Sprint("/", *run.MaxCalls)
+	}
+	if run.SpendCap != nil {
+		spend += "/" + run.SpendCap.String()
+	}
+	usage := "-\t-\t-"
+	if len(run.Processes) > 0 {
+		usage = fmt.Sprintf("%d\t%s\t%s", len(run.Processes), cpuTime(run.CPU), size(run.Memory))
+	}
+	fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
+		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), span(until.Sub(run.CreatedAt)), left, calls, spend, usage)
+}
