@@ -73,17 +73,8 @@ func addStopFlags(cmd *cobra.Command, target *supervisor.Target) {
 }
 
 func kill(cmd *cobra.Command, target supervisor.Target) error {
-	store, enclosure, err := locate()
-	if err != nil {
-		return err
-	}
-	var stop supervisor.Stop
-	if mustDelegate(enclosure) {
-		stop, err = enclosure.Kill(cmd.Context(), target)
-	} else {
-		go supervisor.SuspendSafely() // the signals need not wait for it
-		stop, err = supervisor.Kill(cmd.Context(), store, target)
-	}
+	go supervisor.SuspendSafely() // the signals need not wait for it
+	stop, err := supervisor.Kill(cmd.Context(), admission.Paths{}, target)
 	if stop.Killed != nil {
 		what := "killed " + cmp.Or(stop.ID, "selection")
 		if target.Halt {
@@ -96,10 +87,15 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 	if err != nil { // said now, as its code has to be the first line
 		err = exitError{status: explain(cmd.ErrOrStderr(), cmd, failure{noteStoreError(cmd, "operation", withNameHint(cmd, err))})}
 	}
-	if store.Shared() || len(stop.Silent) > 0 {
+	if stop.Shared || len(stop.Silent) > 0 {
 		printHosts(cmd.ErrOrStderr(), stop)
 	} else {
 		printStops(cmd.ErrOrStderr(), stop.Trees)
+	}
+	for _, report := range stop.Trees {
+		if report.OnStop != nil && !report.OnStop.OK {
+			fmt.Fprintf(cmd.ErrOrStderr(), "deadbolt: run %s: --on-stop: %s\n", report.ID, admission.Printable(report.OnStop.Error))
+		}
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/stoptree"
@@ -24,6 +25,13 @@ type owner struct {
 	leaseEnd time.Time
 }
 
+// supervisorOf returns what the store says of a run's supervisor. A run that a
+// library user claimed has an owner of another kind, or none.
+func supervisorOf(run admission.Run) (e registry.Entry, ok bool) {
+	e, err := registry.Decode(run.Owner)
+	return e, err == nil && e.Run == run.ID
+}
+
 // stopLateComers stops the trees that the first look at the registry missed,
 // and returns the owners that are still unaccounted for: those that are only
 // starting, and those of another user, container or host.
@@ -32,13 +40,13 @@ func (k *killing) stopLateComers(killed admission.Killed) []owner {
 	for _, id := range killed.IDs {
 		ids[id] = true
 	}
-	entries, _, _ := registry.List(k.store.Key()) // Kill reports the first failure
+	entries, _ := k.list()
 	k.stopAmong(entries, func(e registry.Entry) bool { return ids[e.Run] })
 
 	var owners []owner
 	for _, run := range killed.Owned {
-		// A run that a library user claimed has an owner of another kind.
-		if e, err := registry.Decode(run.Owner); err == nil && e.Run == run.ID && !k.covered(e) {
+		e, supervised := supervisorOf(run)
+		if supervised && !k.covered(e) {
 			owners = append(owners, owner{e, run.LeaseEnd})
 		}
 	}
@@ -63,24 +71,27 @@ func (k *killing) awaitOwners(owners []owner) (silent []outcome.Silent) {
 		for _, o := range owners {
 			lost[o.Run] = o.Lost()
 		}
-		unsettled, err := k.gate.Runs(k.ctx, admission.Filter{Live: true})
+		unended, err := k.gate.Runs(k.ctx, admission.Filter{Live: true})
 		owners = slices.DeleteFunc(owners, func(o owner) bool {
 			if e, open := o.Reload(); open {
 				k.stop(e)
 				return true
 			}
 			// One that is listed with an outcome has survivors.
-			at, listed := findRun(unsettled, o.Run)
-			answered := !listed || unsettled[at].Outcome != nil && !k.target.Forget
-			if err == nil && answered && k.noteOutcome(o.Entry) {
-				return true
+			at, listed := findRun(unended, o.Run)
+			answered := !listed || unended[at].Outcome != nil && !k.target.Forget
+			if err == nil && answered {
+				if report := k.storedReport(o.Entry); report != nil {
+					k.note(o.Entry, *report, true)
+					return true
+				}
 			}
-			late := interrupted || time.Since(began) > cmp.Or(k.target.Wait, stoptree.GraceOf(o.Entry)+confirmWithin)
+			late := interrupted || time.Since(began) > cmp.Or(k.target.Wait, o.GracePeriod()+confirmWithin)
 			switch {
 			case o.Foreign() && late && !k.target.Forget:
-				silent = append(silent, outcome.Silent{ID: o.Run, Host: o.Host, StopsBy: o.leaseEnd.Add(stoptree.GraceOf(o.Entry))})
+				silent = append(silent, outcome.Silent{ID: o.Run, Host: o.Host, StopsBy: o.leaseEnd.Add(o.GracePeriod())})
 			case late || lost[o.Run] && err == nil:
-				k.stopping.Go(func() { k.note(o.Entry, stoptree.Force(k.ctx, o.Entry, k.end), false) })
+				k.stopping.Go(func() { k.note(o.Entry, stoptree.Force(k.ctx, o.Entry, k.ending()), false) })
 			default:
 				return false
 			}
@@ -95,33 +106,29 @@ func findRun(runs []admission.Run, id string) (at int, found bool) {
 	return slices.BinarySearchFunc(runs, id, func(r admission.Run, id string) int { return cmp.Compare(r.ID, id) })
 }
 
-// noteOutcome reports whether e's supervisor has recorded a report.
-func (k *killing) noteOutcome(e registry.Entry) bool {
-	report, err := k.outcomeOf(e.Run, e.Host)
-	if err == nil {
-		k.note(e, report, true)
+// storedReport returns the report that e's processes have recorded, or nil. A tree
+// that only follows its run records none: once it has gone, its report is empty.
+func (k *killing) storedReport(e registry.Entry) *outcome.Report {
+	if e.Attached {
+		stoptree.AwaitExit(e.Supervisor)
+		left, err := procgroup.Find(e.Tree).Processes()
+		if err != nil || len(left) > 0 || e.Supervisor.Alive() {
+			return nil
+		}
+		return new(outcome.Report)
 	}
-	return err == nil
-}
-
-func (k *killing) outcomeOf(id, host string) (outcome.Report, error) {
-	run, err := k.gate.Run(k.ctx, id)
+	gate, err := k.open(k.ctx)
 	if err != nil {
-		return outcome.Report{}, err
+		return nil
+	}
+	run, err := gate.Run(k.ctx, e.Run)
+	if err != nil {
+		return nil
 	}
 	report, err := outcome.DecodeReport(run.Outcome)
-	report.ID, report.Host = id, host
-	return report, err
-}
-
-// corroborate withdraws a proof that was only inferred from an entry's going, if
-// the record says otherwise: another kill clears a lost run without one.
-func (k *killing) corroborate() {
-	for i, report := range k.reports {
-		if report.Inferred && k.gate != nil {
-			if recorded, err := k.outcomeOf(report.ID, report.Host); err == nil && !recorded.Proved {
-				k.reports[i] = recorded
-			}
-		}
+	if err != nil {
+		return nil
 	}
+	report.ID, report.Host = e.Run, e.Host
+	return &report
 }

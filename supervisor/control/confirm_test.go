@@ -41,8 +41,7 @@ func ownerless(t *testing.T, otherHost string, clock admission.Clock) (*admissio
 	if otherHost != "" {
 		e.Host, e.Shared = otherHost, true
 	} else {
-		_, err := registry.Create(e)
-		check(t, err)
+		check(t, e.Save())
 		t.Cleanup(e.Remove)
 	}
 	owner, err := e.Encode()
@@ -89,10 +88,10 @@ func TestARunClearedByAnotherKillIsNotConfirmed(t *testing.T) {
 		t.Fatalf("a lost run: %v", err)
 	}
 	// This one read the registry before the other cleared the run.
-	k := &killing{ctx: t.Context(), gate: gate, end: protocol.Ending{Reason: outcome.Killed}}
+	k := &killing{ctx: t.Context(), gate: gate}
 	k.stop(e)
 	k.stopping.Wait()
-	if k.corroborate(); k.reports[0].Proved {
+	if k.reports[0].Proved {
 		t.Errorf("report = %+v", k.reports[0])
 	}
 }

@@ -1,5 +1,3 @@
-// Package control is what an operator's process does to runs that any process
-// started: [List], [Wait], [Logs] and [Kill].
 package control
 
 import (
@@ -31,90 +29,165 @@ func selects(f admission.Filter, host string, labels map[string]string) bool {
 }
 
 // Kill ends runs and their descendants, and returns when their processes are
-// gone. It stops the processes even if the store is locked, full or damaged,
-// and then fails with the gate's error. If any may be left, the error matches
-// [ErrUnconfirmed].
-func Kill(ctx context.Context, store admission.Paths, target outcome.Target) (outcome.Stop, error) {
-	return KillWith(ctx, store, nil, target)
+// gone. The zero store means that of [FindStore].
+//
+// It stops the processes even if the store is locked, full or damaged, and then
+// fails with the gate's error. If any may be left, the error matches
+// [outcome.ErrUnconfirmed].
+func Kill(ctx context.Context, store admission.Paths, target outcome.Target) (stop outcome.Stop, err error) {
+	var parent *ParentRun
+	var doubt error
+	if store.DB == "" {
+		store, parent, doubt = FindStore(ctx)
+	}
+	if parent.Delegates() {
+		stop, err = parent.kill(ctx, target)
+		stop.Shared = parent.Shared
+		return stop, err
+	}
+	if store.DB == "" {
+		return stop, doubt
+	}
+	k := &killing{ctx: ctx, store: store, target: target}
+	defer k.close()
+	stop, err = k.run()
+	return stop, errors.Join(err, doubt)
 }
 
-// KillWith is Kill with the gate, if that is open already.
-func KillWith(ctx context.Context, store admission.Paths, gate *admission.Gate, target outcome.Target) (outcome.Stop, error) {
-	k := &killing{ctx: ctx, store: store, gate: gate, target: target, end: protocol.Ending{Reason: outcome.Killed, Now: target.Now, Committed: true}}
-	if target.Halt {
-		k.end.Reason = outcome.Halted
-	}
-	if gate == nil {
-		defer k.close()
-	}
-	entries, closed, listErr := registry.List(store.Key())
-	stop := outcome.Stop{ID: target.ID}
-	all := target.Halt || target.All && !target.Selection()
-	if !all && !target.Selection() && target.ID == "" {
-		var err error
-		if stop.ID, err = k.resolve(target.IDOrName, entries); err != nil {
+// KillWith is [Kill] on a gate that is open already.
+func KillWith(ctx context.Context, gate *admission.Gate, target outcome.Target) (outcome.Stop, error) {
+	return (&killing{ctx: ctx, store: gate.Paths(), gate: gate, target: target}).run()
+}
+
+// A killing is the state of one call to Kill.
+type killing struct {
+	ctx     context.Context
+	store   admission.Paths
+	target  outcome.Target
+	id      string           // of the run that the target names, if it names one
+	told    []registry.Entry // the trees whose stops have begun
+	listErr error            // why the registry may have more trees than were seen
+
+	opening sync.Mutex
+	gate    *admission.Gate // nil until it has been opened
+
+	stopping   sync.WaitGroup
+	mu         sync.Mutex // guards the rest while stopping is not done
+	reports    []outcome.Report
+	unrecorded []unrecorded
+	forced     bool // some supervisor did not answer
+}
+
+func (k *killing) run() (stop outcome.Stop, err error) {
+	entries, closed := k.list()
+	k.id = k.target.ID
+	if k.id == "" && !k.target.Halt && !k.target.All && !k.target.Selection() {
+		k.id, err = k.resolve(k.target.IDOrName, entries)
+		if err != nil {
 			return stop, err
 		}
 	}
+	stop.ID, stop.Shared = k.id, k.store.Shared()
 
-	// The supervisors hear first: they deny and signal at once. One whose tree
-	// holds this process hears last, or the commit would die with us.
-	chosen := func(e registry.Entry) bool {
-		return all || concerns(e, stop.ID) || target.Selection() && selects(target.Filter(), e.Host, e.Labels)
-	}
-	holdsUs := holdsThisProcess()
-	tell := func() { k.stopAmong(entries, func(e registry.Entry) bool { return chosen(e) && !holdsUs(e) }) }
-	var killed admission.Killed
-	var err error
-	if stop.ID == "" && len(entries) > crowd {
-		killed, err = k.commitAheadOf(tell)
-	} else {
-		if tell(); target.Now && stop.ID != "" {
-			k.yield()
-		}
-		killed, err = k.commit(stop.ID)
-	}
-	if errors.Is(err, admission.ErrUnavailable) && len(k.told) > 0 {
-		// One of them may have been frozen with the store's lock, or many have kept it busy.
-		if k.stopping.Wait(); k.passedOver || len(k.told) > crowd {
-			killed, err = k.commit(stop.ID)
-		}
-	}
-	k.stopAmong(entries, chosen)
+	repaired := time.After(registry.RepairInterval + 200*time.Millisecond)
+	killed, err := k.tellAndCommit(entries)
+	k.stopAmong(entries, k.chosen)
 	if err == nil {
 		// A supervisor that was quick has taken its run off the gate's list.
 		for _, e := range k.told {
-			if stop.ID == "" && !slices.Contains(killed.IDs, e.Run) {
+			if k.id == "" && !slices.Contains(killed.IDs, e.Run) {
 				killed.IDs = append(killed.IDs, e.Run)
 			}
 		}
 		stop.Killed = &killed
-		recorder.RecordLate(ctx, k.gate, closed)
+		recorder.RecordLate(k.ctx, k.gate, closed)
 		stop.Silent = k.awaitOwners(k.stopLateComers(killed))
+	} else if errors.Is(err, admission.ErrUnavailable) {
+		// The registry is all there is to go by, and entries may have been swept from it.
+		<-repaired
+		entries, _ = k.list()
+		k.stopAmong(entries, k.chosen)
 	}
 	k.stopping.Wait()
-	k.corroborate()
-	k.settle()
+	k.recordTheRest()
 	if err == nil && slices.ContainsFunc(k.reports, func(r outcome.Report) bool { return len(r.Errors) > 0 }) {
-		_, _ = recorder.ListTrees(ctx, k.gate) // records what a busy store would not take from them
+		_, closed = k.list()
+		recorder.RecordLate(k.ctx, k.gate, closed) // what a busy store would not take from them
 	}
-
 	stop.Trees = k.reports
 	slices.SortFunc(stop.Trees, func(a, b outcome.Report) int { return strings.Compare(a.ID, b.ID) })
-	if gateErr, ok := errors.AsType[*admission.Error](err); ok && (len(stop.Trees) > 0 || gateErr.Code == admission.CodeUnavailable) {
-		err = &admission.Error{Code: gateErr.Code, Message: "the kill is not recorded: " + gateErr.Error(), Err: err}
-	}
-	if listErr != nil || len(stop.Silent) > 0 || slices.ContainsFunc(stop.Trees, func(r outcome.Report) bool { return !r.Stopped() }) {
-		err = errors.Join(err, outcome.ErrUnconfirmed, listErr)
-	}
-	return stop, err
+	return stop, k.failure(stop, err)
 }
 
-// holdsThisProcess returns a test for the trees whose stop would end this process.
-func holdsThisProcess() func(registry.Entry) bool {
-	me, _ := procgroup.Self() // the zero identity has no ancestors
-	above := slices.Collect(me.Ancestors())
-	return func(e registry.Entry) bool { return e.Supervisor != me && slices.ContainsFunc(above, e.Tree.KeptBy) }
+// failure returns the error of a kill whose commit ended with err.
+func (k *killing) failure(stop outcome.Stop, err error) error {
+	gateErr, ok := errors.AsType[*admission.Error](err)
+	if ok && (len(stop.Trees) > 0 || gateErr.Code == admission.CodeUnavailable) {
+		err = &admission.Error{Code: gateErr.Code, Message: "the kill is not recorded: " + gateErr.Error(), Err: err}
+	}
+	switch {
+	case len(stop.Silent) > 0:
+		err = errors.Join(err, fmt.Errorf("%w; if a host or container that does not answer is gone for good, repeat this with --forget",
+			outcome.ErrUnconfirmed))
+	case k.listErr != nil || slices.ContainsFunc(stop.Trees, func(r outcome.Report) bool { return !r.Stopped() }):
+		err = errors.Join(err, outcome.ErrUnconfirmed)
+	}
+	return errors.Join(err, k.listErr)
+}
+
+func (k *killing) list() (open, closed []registry.Entry) {
+	open, closed, k.listErr = registry.List(k.store.Key())
+	return open, closed
+}
+
+// chosen reports whether the target includes e's tree.
+func (k *killing) chosen(e registry.Entry) bool {
+	if k.target.Halt || k.target.All || k.target.Selection() {
+		return k.target.Halt || selects(k.target.Filter(), e.Host, e.Labels)
+	}
+	return concerns(e, k.id)
+}
+
+// crowd is a number of supervisors whose own commits could hold up a kill's.
+const crowd = 8
+
+// tellAndCommit tells the supervisors first, since they deny and signal at once.
+// It leaves out any whose tree holds this process, or the commit would die with us.
+func (k *killing) tellAndCommit(entries []registry.Entry) (killed admission.Killed, err error) {
+	me, _ := procgroup.Self() // without it nothing can be stopped, which the reports say
+	above := slices.Collect(registry.Lineage(me))
+	tell := func() {
+		k.stopAmong(entries, func(e registry.Entry) bool {
+			holdsUs := e.Supervisor != me && slices.ContainsFunc(above, e.Tree.KeptBy)
+			return k.chosen(e) && !holdsUs
+		})
+	}
+	if k.id != "" || len(entries) <= crowd {
+		tell()
+		killed, err = k.commit()
+	} else {
+		// The commit gets a short start. It closes every gate at once, and spares
+		// each supervisor a sync of its own.
+		committed := make(chan struct{})
+		go func() {
+			defer close(committed)
+			killed, err = k.commit()
+		}()
+		select {
+		case <-committed:
+		case <-time.After(100 * time.Millisecond):
+		}
+		tell()
+		<-committed
+	}
+	if errors.Is(err, admission.ErrUnavailable) && len(k.told) > 0 {
+		// One of them may have been frozen with the store's lock, or many have kept it busy.
+		k.stopping.Wait()
+		if k.forced || len(k.told) > crowd {
+			return k.commit()
+		}
+	}
+	return killed, err
 }
 
 // concerns reports whether e is a tree of run id or of a descendant.
@@ -129,34 +202,19 @@ func outermost(entries []registry.Entry) []registry.Entry {
 	})
 }
 
-// A killing is the state of one call to Kill.
-type killing struct {
-	ctx    context.Context
-	store  admission.Paths
-	target outcome.Target
-	end    protocol.Ending
-	gate   *admission.Gate // nil until it has been opened
-	told   []registry.Entry
-	stops  []chan struct{} // for each of those, closed when its stop is over
-
-	stopping   sync.WaitGroup
-	mu         sync.Mutex // guards the rest while stopping is not done
-	reports    []outcome.Report
-	unrecorded []unrecorded
-	passedOver bool
-}
-
 // unrecorded is a tree whose own deadbolt processes cannot record its end.
 type unrecorded struct {
 	entry  registry.Entry
 	report outcome.Report
 }
 
-func (k *killing) open(ctx context.Context) (err error) {
+func (k *killing) open(ctx context.Context) (gate *admission.Gate, err error) {
+	k.opening.Lock()
+	defer k.opening.Unlock()
 	if k.gate == nil {
 		k.gate, err = admission.Open(ctx, admission.Options{Paths: k.store, UseReserve: true})
 	}
-	return err
+	return k.gate, err
 }
 
 func (k *killing) close() {
@@ -183,9 +241,9 @@ func (k *killing) resolve(ref string, entries []registry.Entry) (string, error) 
 		defer cancel()
 	}
 	var run admission.Run
-	err := k.open(ctx)
+	gate, err := k.open(ctx)
 	if err == nil {
-		run, err = k.gate.Find(ctx, ref)
+		run, err = gate.Find(ctx, ref)
 	}
 	switch {
 	case err == nil && (run.ID == ref || run.Live() || len(named) != 1):
@@ -193,23 +251,25 @@ func (k *killing) resolve(ref string, entries []registry.Entry) (string, error) 
 	case len(named) == 0 || errors.Is(err, admission.ErrBadRequest):
 		return "", err
 	case len(named) > 1:
-		return "", protocol.GateError(admission.CodeBadRequest, fmt.Sprintf("%d runs are named %s; give one of their ids: %s", len(named), ref, strings.Join(named, ", ")))
+		message := fmt.Sprintf("%d runs are named %s; give one of their ids: %s", len(named), ref, strings.Join(named, ", "))
+		return "", protocol.GateError(admission.CodeBadRequest, message)
 	}
 	return named[0], nil
 }
 
-func (k *killing) commit(id string) (admission.Killed, error) {
-	switch err := k.open(k.ctx); {
+func (k *killing) commit() (admission.Killed, error) {
+	gate, err := k.open(k.ctx)
+	switch {
 	case err != nil:
 		return admission.Killed{}, err
 	case k.target.Halt:
-		return k.gate.Halt(k.ctx, k.target.HaltReason)
+		return gate.Halt(k.ctx, k.target.HaltReason)
 	case k.target.Selection():
-		return k.gate.KillWhere(k.ctx, k.target.Filter())
+		return gate.KillWhere(k.ctx, k.target.Filter())
 	case k.target.All:
-		return k.gate.KillAll(k.ctx)
+		return gate.KillAll(k.ctx)
 	}
-	return k.gate.Kill(k.ctx, id)
+	return gate.Kill(k.ctx, k.id)
 }
 
 // covered reports whether e's tree is, or is part of, one that is being stopped.
@@ -227,49 +287,24 @@ func (k *killing) stopAmong(entries []registry.Entry, chosen func(registry.Entry
 	}
 }
 
-// crowd is a number of supervisors whose own commits could hold up a kill's.
-const crowd = 8
-
-// commitAheadOf gives the commit a short start on tell. It closes every gate at
-// once, and spares each supervisor a sync of its own.
-func (k *killing) commitAheadOf(tell func()) (killed admission.Killed, err error) {
-	committed := make(chan struct{})
-	go func() {
-		defer close(committed)
-		killed, err = k.commit("")
-	}()
-	select {
-	case <-committed:
-	case <-time.After(100 * time.Millisecond):
+func (k *killing) ending() protocol.Ending {
+	end := protocol.Ending{Reason: outcome.Killed, Now: k.target.Now, Committed: true}
+	if k.target.Halt {
+		end.Reason = outcome.Halted
 	}
-	tell()
-	<-committed
-	return killed, err
-}
-
-// yield leaves the processors to the dying trees, whose gates are closed
-// already, unless they are slow to go.
-func (k *killing) yield() {
-	slow := time.After(20 * time.Millisecond)
-	for _, over := range k.stops {
-		select {
-		case <-over:
-		case <-slow:
-			return
-		}
-	}
+	return end
 }
 
 func (k *killing) stop(e registry.Entry) {
-	told, over := make(chan struct{}), make(chan struct{})
-	k.stops = append(k.stops, over)
+	told := make(chan struct{})
 	k.stopping.Go(func() {
-		defer close(over)
-		report, recorded := stoptree.Stop(k.ctx, e, k.end, func() { close(told) })
-		k.note(e, report, recorded)
+		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, func() *outcome.Report { return k.storedReport(e) })
+		if report.ID != "" {
+			k.note(e, report, recorded)
+		}
 	})
-	// Or opening the store would come first. With many trees it should: the one
-	// commit closes all their gates.
+	// The first supervisor hears before the store is opened. With many trees, the
+	// one commit that closes all their gates should not wait for each.
 	if len(k.told) == 1 {
 		<-told
 	}
@@ -279,15 +314,15 @@ func (k *killing) note(e registry.Entry, report outcome.Report, recorded bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.reports = append(k.reports, report)
-	k.passedOver = k.passedOver || report.StartedAt.IsZero() // which only a supervisor knows
+	k.forced = k.forced || report.StartedAt.IsZero() // which only a supervisor knows
 	if !recorded {
 		k.unrecorded = append(k.unrecorded, unrecorded{e, report})
 	}
 }
 
-// settle records the ends that nobody else can. A tree with survivors stays in
+// recordTheRest records the ends that nobody else can. A tree with survivors stays in
 // the registry, for the next kill.
-func (k *killing) settle() {
+func (k *killing) recordTheRest() {
 	for _, u := range k.unrecorded {
 		recorded := u.entry.Attached || k.gate != nil && recorder.RecordOutcome(k.ctx, k.gate, u.entry, u.report) == nil
 		switch {
@@ -302,7 +337,7 @@ func (k *killing) settle() {
 			u.entry.Close(u.report.Encode())
 		}
 		// A frozen guard reaps nothing, so the PIDs inside may not be free yet.
-		open, _, _ := registry.List(u.entry.Store)
+		open, _ := k.list()
 		recorder.RemoveInside(u.entry, open)
 	}
 }

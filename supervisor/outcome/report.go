@@ -72,8 +72,6 @@ type Report struct {
 	LogBytesDropped int64   `json:"log_bytes_dropped,omitzero"`
 	// Errors lists what went wrong around the stop, such as a failure to record it.
 	Errors []string `json:"errors,omitempty"`
-
-	Inferred bool `json:"-"` // from the registry, for want of the report that was recorded
 }
 
 // A Survivor is a process that could not be stopped.

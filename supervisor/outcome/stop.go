@@ -101,6 +101,8 @@ type Stop struct {
 	// Silent lists the runs whose supervisors are out of reach and have not
 	// recorded a stop.
 	Silent []Silent
+	// Shared is set if other hosts may use the store.
+	Shared bool
 }
 
 // A Silent run is killed at the gate, but its host has not confirmed the stop.

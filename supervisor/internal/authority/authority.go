@@ -31,7 +31,7 @@ func OpenAuthority(p *protocol.Plan, ctx context.Context) (Authority, error) {
 	case p.Sidecar != nil:
 		return remote{p.Sidecar.Client()}, nil
 	case p.Enclosing != "":
-		return nested{remote{&sidecar.Client{Address: p.Enclosing}}, p.Enclosing, p.ApprovalWait}, nil
+		return nested{remote{protocol.GateClient(p.Enclosing)}, p.Enclosing, p.ApprovalWait}, nil
 	}
 	gate, err := admission.Open(ctx, admission.Options{Paths: p.Store, Clock: GateClock, Connections: 1})
 	if err != nil {

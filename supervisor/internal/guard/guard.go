@@ -180,6 +180,9 @@ func (g *guard) takeOver() {
 		entry, until = g.started.Entry, g.started.Deadline
 	}
 	entry, _ = entry.Reload()
+	if g.started != nil && g.stopped == nil {
+		entry.Restore()
+	}
 	switch {
 	case g.stopping != nil && g.stopping.Reason != outcome.Completed:
 		end = *g.stopping

@@ -47,6 +47,7 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- pr
 	thaw := time.NewTicker(longestSilence / missedPings)
 	defer thaw.Stop()
 	var last *protocol.Started
+	var awaited *protocol.Call // for the report, should the guard not live to pass it on
 	finished := false
 	for fromGuard := launch.Messages[protocol.Update](link); fromGuard != nil; {
 		select {
@@ -60,6 +61,12 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- pr
 			if !open {
 				fromGuard = nil
 				continue
+			}
+			if n.Started != nil && last == nil {
+				awaited, err = protocol.Dial(context.Background(), n.Started.Entry.ControlSocket(), protocol.Request{Await: true})
+				if err == nil {
+					defer awaited.Close()
+				}
 			}
 			if n.Started != nil {
 				if last = n.Started; p.Detach {
@@ -76,7 +83,7 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- pr
 		reports <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
 	default: // the supervisor is stopping the tree, and we wait for it
 		reports <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
-		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, func() {})
+		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, func() {}, awaited.Report)
 		reports <- protocol.Update{Done: &report}
 	}
 }

@@ -1,15 +1,25 @@
 package protocol
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-// A supervisor's control socket takes one request per connection. Only its own
-// user, the command's user and root can open it.
+// A supervisor's control socket takes one request per connection.
+//
+// The two ends may be different releases, as a job outlives an upgrade. So a
+// member of a [Request] or a [Reply] keeps its name and meaning for good.
 const (
+	// Version is sent with every request and reply. Version 0 sent none, and its
+	// supervisors ignore the members that they do not know.
+	Version    = 1
 	MaxMessage = 4 << 20
 	// Timeout bounds each step that involves no waiting for the tree.
 	Timeout = 10 * time.Second
@@ -17,10 +27,14 @@ const (
 
 // A Request has one of its operations set.
 type Request struct {
+	Version int
+
 	// Stop and Sync are acknowledged at once, and answered when done. Sync asks
 	// the supervisor to look at the gate now, and bring the tree into line.
 	Stop *Ending
 	Sync bool
+	// Await is answered with the report, once the tree has been stopped.
+	Await bool
 
 	// The rest is for the processes inside the run.
 	Who          bool
@@ -34,20 +48,41 @@ type Request struct {
 	ApprovalWait time.Duration // with Claim
 }
 
+// A Reply answers a [Request].
 type Reply struct {
-	Err       *Error
-	Report    *outcome.Report
-	Enclosure *Enclosure // nil if the caller is not inside the run
-	Claimed   admission.Claimed
-	Stop      outcome.Stop
-	Held      bool
-	Pending   []admission.InboxRequest
+	Version int
+	Err     *Error
+	Report  *outcome.Report
+	Parent  *ParentRun `json:"Enclosure"` // nil if the caller is not inside the run
+	Claimed admission.Claimed
+	Stop    outcome.Stop
+	Held    bool
+	Pending []admission.InboxRequest
 }
 
-// Enclosure is a run that the caller is inside. See control.Enclosure.
-type Enclosure struct {
-	Run, Socket string
-	Store       admission.Paths
-	StoreKey    string
-	Shared      bool
+// ParentRun is the run that the caller is inside. See control.ParentRun.
+type ParentRun struct {
+	ID       string `json:"Run"`
+	Socket   string
+	Store    admission.Paths
+	StoreKey string
+	Shared   bool
+}
+
+// DecodeRequest refuses a request that it does not wholly understand, since what
+// it would ignore may be a limit. A stop is always taken.
+func DecodeRequest(line jsontext.Value) (req Request, err error) {
+	err = launch.Decode(line, &req, json.RejectUnknownMembers(true))
+	if err == nil && req.Version > Version {
+		err = fmt.Errorf("it has version %d, and the supervisor version %d", req.Version, Version)
+	}
+	if err == nil {
+		return req, nil
+	}
+	var lenient struct{ Stop *Ending }
+	_ = launch.Decode(line, &lenient) // as much as can be read will do
+	if lenient.Stop != nil {
+		return Request{Stop: lenient.Stop}, nil
+	}
+	return Request{}, fmt.Errorf("the run's supervisor does not understand the request, and may be an older deadbolt: %w", err)
 }

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -96,39 +96,26 @@ func (e Entry) path() string {
 	return filepath.Join(private().path, e.Store+"."+e.Supervisor.String()+entrySuffix)
 }
 
-// A Record is an entry as its supervisor holds it.
-type Record struct{ file, folder *os.File }
+// GracePeriod returns how long the tree has between SIGTERM and SIGKILL.
+func (e Entry) GracePeriod() time.Duration { return time.Duration(e.Grace) * time.Millisecond }
 
-// Create publishes e.
-func Create(e Entry) (*Record, error) {
-	folder, err := private().pin()
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(e.path(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		folder.Close()
-		return nil, err
-	}
-	if rand.N(sweepOneIn) == 0 {
-		go private().sweep(time.Now().Add(-staleAfter))
-	}
-	r := &Record{file, folder}
-	return r, r.Update(e)
-}
-
-// Update replaces the entry. It is one write over the last, which is several
-// times cheaper than a rename; the entry ends at the first newline.
-func (r *Record) Update(e Entry) error {
+// Save writes e's file. It writes over the last form, which needs no free space
+// where a rename would. The entry ends at the first newline.
+func (e Entry) Save() error {
 	line, err := e.Encode()
-	if err == nil {
-		_, err = r.file.WriteAt(append(line, '\n'), 0)
+	if err := cmp.Or(err, private().make()); err != nil {
+		return err
 	}
-	return err
+	file, err := os.OpenFile(e.path(), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(line, '\n'))
+	return errors.Join(err, file.Close())
 }
 
-// Reload returns the latest form of e, and whether it still stands for a tree
-// that may have processes.
+// Reload returns the latest form of e, and whether it is there with no outcome.
+// That an entry is gone says nothing of its tree: anything may have removed it.
 func (e Entry) Reload() (latest Entry, open bool) {
 	if e.Elsewhere() {
 		return e, false
@@ -140,17 +127,25 @@ func (e Entry) Reload() (latest Entry, open bool) {
 	return latest, latest.Outcome == nil
 }
 
+// Restore is for a guard that takes over. If e's files have been removed, it makes
+// those by which a kill finds the tree, and the tree's processes their run.
+func (e Entry) Restore() {
+	if !exists(e.path()) && e.Save() == nil {
+		_ = e.linkGuard() // their cgroup or environment may do as well
+	}
+}
+
 // Remove withdraws e and its sockets.
 func (e Entry) Remove() {
-	_ = unlink(e.path()) // another process may have been first
+	_ = syscall.Unlink(e.path()) // another process may have been first
 	e.removeSockets()
 }
 
 // Close withdraws e's sockets, and leaves outcome for a later process to record.
 func (e Entry) Close(outcome []byte) {
 	e.Outcome, e.Tree.Seen = outcome, nil
-	if e.rewrite() != nil {
-		_ = unlink(e.path()) // at least nobody takes the tree for alive
+	if e.Save() != nil {
+		_ = syscall.Unlink(e.path()) // the run then shows as lost, which claims no proof
 	}
 	e.removeSockets()
 }
@@ -160,25 +155,17 @@ func (e Entry) Close(outcome []byte) {
 func (e Entry) Keep(survivors []procgroup.Identity) {
 	e, _ = e.Reload()
 	e.Tree.Seen = survivors
-	_ = e.rewrite() // the report names them in any case
-}
-
-func (e Entry) rewrite() error {
-	file, err := os.OpenFile(e.path(), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join((&Record{file: file}).Update(e), file.Close())
+	_ = e.Save() // the report names them in any case
 }
 
 func (e Entry) removeSockets() {
-	for _, path := range []string{e.socket(e.Guard, gateSuffix), e.GateSocket(), e.ControlSocket()} {
-		_ = unlink(path) // not every entry has them all
+	for _, path := range []string{e.guardLink(), e.GateSocket(), e.ControlSocket()} {
+		_ = syscall.Unlink(path) // not every entry has them all
 	}
 }
 
 // List returns this host's entries for the store with that key: the open ones,
-// and those that hold an outcome.
+// and those that hold an outcome. With an error, it returns those that it could read.
 func List(store string) (open, closed []Entry, err error) {
 	return list(store, func(int) bool { return true })
 }
@@ -186,11 +173,13 @@ func List(store string) (open, closed []Entry, err error) {
 // Unsupervised returns the open entries whose supervisors' PIDs are free. It
 // does not read the others, so every run of a host can afford to ask at once.
 func Unsupervised(store string) []Entry {
-	open, _, _ := list(store, func(pid int) bool {
-		_, err := syscall.Getpgid(pid)
-		return err != nil
-	})
+	open, _, _ := list(store, isFree) // any that is missed shows as lost
 	return open
+}
+
+func isFree(pid int) bool {
+	_, err := syscall.Getpgid(pid)
+	return err != nil
 }
 
 func list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
@@ -209,12 +198,19 @@ func list(store string, wanted func(supervisor int) bool) (open, closed []Entry,
 	for _, name := range names {
 		supervisor, ours := strings.CutPrefix(name, store+".")
 		digits, _, _ := strings.Cut(supervisor, "-")
-		if pid, _ := strconv.Atoi(digits); !ours || !strings.HasSuffix(name, entrySuffix) || !wanted(pid) {
+		pid, _ := strconv.Atoi(digits)
+		if !ours || !strings.HasSuffix(name, entrySuffix) || !wanted(pid) {
 			continue
 		}
-		// One that cannot be read has just gone, or has no tree yet.
-		switch e, err := read(filepath.Join(folder.path, name)); {
-		case err != nil || e.Elsewhere():
+		path := filepath.Join(folder.path, name)
+		e, readErr := read(path)
+		switch {
+		case errors.Is(readErr, fs.ErrNotExist) || readErr == nil && e.Elsewhere():
+		case readErr != nil:
+			// If its supervisor is gone, the store shows the run as lost.
+			if !isFree(pid) {
+				err = errors.Join(err, fmt.Errorf("the record of a tree cannot be read: %s: %w", path, readErr))
+			}
 		case e.Outcome != nil:
 			closed = append(closed, e)
 		default:
@@ -230,8 +226,12 @@ func read(path string) (e Entry, err error) {
 		if readErr != nil {
 			return Entry{}, readErr
 		}
+		if len(data) == 0 { // it is being made, and its tree has not started
+			return Entry{}, fs.ErrNotExist
+		}
 		line, _, _ := bytes.Cut(data, []byte("\n"))
-		if e, err = Decode(line); err == nil {
+		e, err = Decode(line)
+		if err == nil {
 			e.published = true
 			break
 		}

@@ -21,7 +21,7 @@ func TestUnsupervisedListsOnlyEntriesWhoseSupervisorIsGone(t *testing.T) {
 	gone.PID = ended.Process.Pid
 	for run, supervisor := range map[string]procgroup.Identity{"alive": alive, "gone": gone} {
 		e := Entry{Store: store, Run: run, Supervisor: supervisor}
-		if _, err := Create(e); err != nil {
+		if err := e.Save(); err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(e.Remove)

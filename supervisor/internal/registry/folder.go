@@ -4,6 +4,9 @@
 // The folder's path is fixed. It depends on no store, so that a stop works when
 // the store does not, and on no variable, because agents strip the environment
 // of the tools that they start.
+//
+// Its files are a convenience, and their absence proves nothing. A supervisor
+// makes them again, and is found and reached without them.
 package registry
 
 import (

@@ -1,12 +1,13 @@
 package registry
 
 import (
+	"context"
 	"errors"
-	"iter"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -18,18 +19,12 @@ const (
 	controlSuffix = ".ctl"
 )
 
-// unlink spares os.Remove's second try, as a folder.
-func unlink(path string) error { return syscall.Unlink(path) }
-
-func (e Entry) socketFolder() folder {
-	if e.Lent {
-		return lent()
-	}
-	return private()
-}
-
 func (e Entry) socket(of procgroup.Identity, suffix string) string {
-	return filepath.Join(e.socketFolder().path, of.String()+suffix)
+	folder := private()
+	if e.Lent {
+		folder = lent()
+	}
+	return filepath.Join(folder.path, of.String()+suffix)
 }
 
 // GateSocket is where the run's own processes ask for admission.
@@ -41,85 +36,73 @@ func (e Entry) ControlSocket() string { return e.socket(e.Supervisor, controlSuf
 // ControlSocketOf returns the control socket that goes with a gate socket.
 func ControlSocketOf(gate string) string { return strings.TrimSuffix(gate, gateSuffix) + controlSuffix }
 
-// Listen opens one of e's sockets, for the given user and root.
-func (e Entry) Listen(path string, uid int) (*net.UnixListener, error) {
-	if err := e.socketFolder().make(); err != nil {
-		return nil, err
+func (e Entry) guardLink() string { return e.socket(e.Guard, gateSuffix) }
+
+// linkGuard names the gate socket after the guard too. Orphans fall to the guard
+// if the supervisor dies, and are still inside the run.
+func (e Entry) linkGuard() error {
+	if !e.Tree.KeptBy(e.Guard) || exists(e.guardLink()) {
+		return nil
 	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false) // a dead socket still says "you are inside a run"
-	err = os.Chmod(path, 0o600)
-	if e.Lent {
-		err = errors.Join(err, os.Lchown(path, uid, -1))
-	}
-	// Orphans fall to the guard if the supervisor dies, and are still inside the run.
-	if path == e.GateSocket() && e.Tree.KeptBy(e.Guard) {
-		err = errors.Join(err, os.Symlink(path, e.socket(e.Guard, gateSuffix)))
-	}
-	if err != nil {
-		listener.Close()
-		return nil, err
-	}
-	return listener, nil
+	return os.Symlink(e.GateSocket(), e.guardLink())
 }
 
-// Enclosing yields the gate socket of each run that this process is inside,
-// nearest first.
-func Enclosing() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		var folders []string
-		for _, f := range []folder{private(), lent()} {
-			if f.check() == nil {
-				folders = append(folders, f.path)
-			}
-		}
-		me, err := procgroup.Self()
-		if err != nil || len(folders) == 0 {
-			return
-		}
-		var found []string
-		offer := func(path string) bool {
-			if target, err := os.Readlink(path); err == nil {
-				path = target
-			} else if !errors.Is(err, syscall.EINVAL) { // EINVAL: it exists, and is no link
-				return true
-			}
-			if slices.Contains(found, path) {
-				return true
-			}
-			found = append(found, path)
-			return yield(path)
-		}
-		for ancestor := range me.Ancestors() {
-			for _, folder := range folders {
-				if !offer(filepath.Join(folder, ancestor.String()+gateSuffix)) {
-					return
-				}
-			}
-		}
-		// A sandbox with a PID namespace of its own hides our ancestors from
-		// us, but not us from the supervisor.
-		if path := os.Getenv("DEADBOLT_SOCK"); slices.Contains(folders, filepath.Dir(path)) && strings.HasSuffix(path, gateSuffix) {
-			offer(path)
-		}
-	}
+// abstractAddress returns a socket's second address, which Linux keeps outside
+// the file system: no cleaner removes it, and a private /tmp does not hide it.
+func abstractAddress(socket string) (address string, ok bool) {
+	return "@deadbolt/" + filepath.Base(socket), runtime.GOOS == "linux"
 }
 
-// Peer returns the process that opened conn.
-func Peer(conn net.Conn) (procgroup.Identity, error) {
-	sysConn, ok := conn.(syscall.Conn)
+// Dial connects to one of a supervisor's sockets, with or without its file.
+func Dial(ctx context.Context, socket string) (net.Conn, error) {
+	var dialer net.Dialer
+	if address, ok := abstractAddress(socket); ok {
+		conn, err := dialer.DialContext(ctx, "unix", address)
+		if err == nil && isSupervisor(conn, socket) {
+			return conn, nil
+		} else if err == nil {
+			conn.Close()
+		}
+	}
+	if !filepath.IsAbs(socket) {
+		return nil, &fs.PathError{Op: "connect to", Path: socket, Err: syscall.ENOENT}
+	}
+	return dialer.DialContext(ctx, "unix", socket)
+}
+
+// isSupervisor checks who listens at an abstract address, as any user could.
+func isSupervisor(conn net.Conn, socket string) bool {
+	uid, err := PeerUser(conn)
+	if err == nil && trusted(uid) {
+		return true
+	}
+	peer, err := Peer(conn)
+	return err == nil && strings.HasPrefix(filepath.Base(socket), peer.String()+".")
+}
+
+func trusted(uid int) bool { return uid == 0 || uid == os.Geteuid() }
+
+// Peer returns the process at the other end of conn.
+func Peer(conn net.Conn) (procgroup.Identity, error) { return askSocket(conn, identifyPeer) }
+
+// PeerUser returns the user at the other end of conn.
+func PeerUser(conn net.Conn) (int, error) { return askSocket(conn, peerUser) }
+
+func askSocket[T any](conn net.Conn, ask func(fd int) (T, error)) (answer T, err error) {
+	socket, ok := conn.(syscall.Conn)
 	if !ok {
-		return procgroup.Identity{}, errors.New("not a socket")
+		return answer, errors.New("not a socket")
 	}
-	raw, err := sysConn.SyscallConn()
+	raw, err := socket.SyscallConn()
 	if err != nil {
-		return procgroup.Identity{}, err
+		return answer, err
 	}
-	var peer procgroup.Identity
-	var peerErr error
-	err = raw.Control(func(fd uintptr) { peer, peerErr = identifyPeer(int(fd)) })
-	return peer, errors.Join(err, peerErr)
+	var askErr error
+	err = raw.Control(func(fd uintptr) { answer, askErr = ask(int(fd)) })
+	return answer, errors.Join(err, askErr)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

@@ -51,11 +51,11 @@ func TestSweepTakesOnlyOldEntriesThatLeadToNoProcess(t *testing.T) {
 			}
 			e.Tree = procgroup.Handle{Keepers: []procgroup.Identity{e.Supervisor, e.Guard}, Leader: process(t, tc.leader)}
 			t.Cleanup(e.Remove)
-			listener, err := e.Listen(e.GateSocket(), os.Geteuid())
+			record, err := Publish(e, os.Geteuid(), true)
 			must(t, err)
-			listener.Close()
-			_, err = Create(e)
-			must(t, err)
+			record.Release()
+			record.Gate.Close()
+			record.Control.Close()
 			// The folder is the user's real one, in which nothing else is this old.
 			longAgo := time.Unix(1000, 0)
 			if !tc.recent {

@@ -22,8 +22,6 @@ const (
 	StopWithin = 35 * time.Second
 )
 
-func GraceOf(e registry.Entry) time.Duration { return time.Duration(e.Grace) * time.Millisecond }
-
 // Ask sends a request that a supervisor acknowledges first and answers later.
 func Ask(ctx context.Context, e registry.Entry, req protocol.Request, sent func()) (protocol.Reply, error) {
 	c, err := protocol.Dial(ctx, e.ControlSocket(), req)
@@ -41,50 +39,65 @@ func Ask(ctx context.Context, e registry.Entry, req protocol.Request, sent func(
 	if _, err := c.Receive(); err != nil {
 		return protocol.Reply{}, err
 	}
-	c.Allow(GraceOf(e) + StopWithin)
+	c.Allow(e.GracePeriod() + StopWithin)
 	return c.Receive()
 }
 
-// Stop stops a tree that is in the registry, through its supervisor if that
-// answers. It calls told once the request is on its way, and reports whether
-// the tree's own processes have recorded the end.
-func Stop(ctx context.Context, e registry.Entry, end protocol.Ending, told func()) (report outcome.Report, recorded bool) {
-	if r, err := Ask(ctx, e, protocol.Request{Stop: &end}, told); err == nil && r.Report != nil {
+// Stop stops a tree through its supervisor, or by force if that does not answer.
+// It calls told once the request is on its way. It reports whether the tree's own
+// processes have dealt with the end, which leaves nothing to record.
+//
+// A tree may end before it is asked. Then fetch is called for the report that its
+// processes gave, or nil. Nothing is concluded from a missing file.
+func Stop(
+	ctx context.Context, e registry.Entry, end protocol.Ending, told func(), fetch func() *outcome.Report,
+) (report outcome.Report, recorded bool) {
+	r, err := Ask(ctx, e, protocol.Request{Stop: &end}, told)
+	if err == nil && r.Report != nil {
 		return *r.Report, true
 	}
-	// An entry is withdrawn once nothing more can be done about its tree.
-	withdrawn := func(patience time.Duration) bool {
-		for limit := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
-			helped := e.Guard.Alive() && !e.Guard.Stopped() && !e.Supervisor.Alive()
-			var open bool
-			if e, open = e.Reload(); !open {
-				return true
-			} else if !helped || time.Now().After(limit) {
-				return false
-			}
-		}
-	}
-	patience := GraceOf(e) + AnswerWithin // a guard that has taken over is at work
+	patience := e.GracePeriod() + AnswerWithin
 	if end.Now {
 		patience = 0
 	}
-	if !withdrawn(patience) {
-		report = Force(ctx, e, end)
-		dying := time.Now().Add(AnswerWithin)
-		for e.Supervisor.Alive() && time.Now().Before(dying) {
-			time.Sleep(time.Millisecond)
+	if given := awaitGuard(e, patience, fetch); given != nil {
+		return *given, true
+	}
+	report = Force(ctx, e, end)
+	AwaitExit(e.Supervisor)
+	given := awaitGuard(e, 2*AnswerWithin, fetch)
+	if given != nil && !report.Stopped() {
+		return *given, true
+	}
+	if given != nil {
+		report.OnStop = given.OnStop // the guard runs it
+	}
+	return report, given != nil
+}
+
+// awaitGuard waits while a guard that has taken over is at work. It returns the
+// report that the tree's processes have given by then, or nil.
+func awaitGuard(e registry.Entry, patience time.Duration, fetch func() *outcome.Report) *outcome.Report {
+	for limit := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+		atWork := e.Guard.Alive() && !e.Guard.Stopped() && !e.Supervisor.Alive()
+		latest, open := e.Reload()
+		if kept, err := outcome.DecodeReport(latest.Outcome); err == nil {
+			return &kept
 		}
-		if !withdrawn(2 * AnswerWithin) {
-			return report, false
+		if !open {
+			return fetch()
+		}
+		if !atWork || time.Now().After(limit) {
+			return nil
 		}
 	}
-	if kept, err := outcome.DecodeReport(e.Outcome); err == nil {
-		return kept, true
+}
+
+// AwaitExit gives a process that is on its way out a moment to go.
+func AwaitExit(process procgroup.Identity) {
+	for limit := time.Now().Add(AnswerWithin); process.Alive() && time.Now().Before(limit); {
+		time.Sleep(time.Millisecond)
 	}
-	report.ID, report.Name, report.Host, report.Survivors, report.Inferred = e.Run, e.Name, e.Host, nil, !e.Attached
-	report.Containment, report.Proved = e.Tree.Containment, e.Tree.Containment != procgroup.Group
-	protocol.Conclude(&report, end)
-	return report, true
 }
 
 // Force stops a tree from outside, because its supervisor does not.
@@ -100,7 +113,7 @@ func Force(ctx context.Context, e registry.Entry, end protocol.Ending) outcome.R
 		if e.Lost() {
 			end.Detail = "its guard and its supervisor had both died"
 		}
-		grace := GraceOf(e)
+		grace := e.GracePeriod()
 		if end.Now {
 			grace = 0
 		}
@@ -110,6 +123,10 @@ func Force(ctx context.Context, e registry.Entry, end protocol.Ending) outcome.R
 		e, _ = e.Reload()
 		protocol.AddStop(&report, e.Tree.Containment, procgroup.Find(e.Tree).Stop(ctx, grace))
 		_ = e.Supervisor.Signal(syscall.SIGKILL)
+	}
+	// The command is not kept, nor the environment without which it is unsafe to run.
+	if e.OnStop {
+		report.OnStop = &outcome.OnStop{Error: "not run, because " + end.Detail}
 	}
 	protocol.Conclude(&report, end)
 	return report

@@ -1,12 +1,15 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
@@ -22,7 +25,7 @@ func (s *supervision) serveControl(ctx context.Context, listener net.Listener) e
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
-			// Short of descriptors, most likely. A kill passes us over meanwhile.
+			// Short of descriptors, most likely. Meanwhile a kill stops the tree by force.
 			if !protocol.Sleep(ctx, 10*time.Millisecond) {
 				return nil
 			}
@@ -33,13 +36,18 @@ func (s *supervision) serveControl(ctx context.Context, listener net.Listener) e
 			link := launch.NewLink(conn, protocol.MaxMessage)
 			_ = conn.SetReadDeadline(time.Now().Add(protocol.Timeout))
 			defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-			var req protocol.Request
-			if link.Receive(&req) == nil {
-				r, err := s.answer(ctx, conn, link, req)
-				r.Err = protocol.ToWire(err)
-				_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
-				_ = link.Send(r) // the caller may have gone
+			var line jsontext.Value
+			if link.Receive(&line) != nil {
+				return
 			}
+			var r protocol.Reply
+			req, err := protocol.DecodeRequest(line)
+			if err == nil {
+				r, err = s.answer(ctx, conn, link, req)
+			}
+			r.Version, r.Err = protocol.Version, protocol.ToWire(err)
+			_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+			_ = link.Send(r) // the caller may have gone
 		})
 	}
 }
@@ -64,27 +72,25 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 			close(acknowledged)
 		})
 		acknowledge()
+		fallthrough
+	case req.Await:
 		<-s.stopped.set
 		return protocol.Reply{Report: &s.stopped.report}, nil
 	case req.Sync:
 		s.post(func() { close(acknowledged) })
 		acknowledge()
 		return s.sync(ctx)
+	case req.Who:
+		return protocol.Reply{Parent: s.parentOf(conn)}, nil
 	}
 
 	caller, inside := s.peers.runOf(conn)
 	gate, isLocal := s.gate.(*admission.Gate)
 	switch {
-	case req.Who && !inside:
 	case !inside || !isLocal:
 		err = errors.New("the caller is not inside this run")
-	case req.Who:
-		r.Enclosure = &protocol.Enclosure{Run: caller, Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
-		if !s.Shared {
-			r.Enclosure.Store = gate.Paths()
-		}
 	case req.Kill != nil || req.Pause:
-		r.Stop, err = s.narrow(context.WithoutCancel(ctx), gate, caller, req)
+		r.Stop, err = s.narrow(context.WithoutCancel(ctx), conn, gate, caller, req)
 	case req.Claim != nil:
 		r.Claimed, err = s.claimNested(ctx, conn, caller, *req.Claim, req.ApprovalWait)
 	case req.Hold:
@@ -96,9 +102,34 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	case req.End != nil && caller != s.ID:
 		err = endNested(ctx, gate, caller, *req.End)
 	default:
-		err = errors.New("the request is not understood: are both deadbolts the same version?")
+		err = errors.New("the request asks for nothing that the caller may ask")
 	}
 	return r, err
+}
+
+// parentOf returns the run of a caller that has found us above it, or nil if it
+// is certain that the caller is outside. One that cannot be traced is inside.
+func (s *supervision) parentOf(conn net.Conn) *protocol.ParentRun {
+	gate, isLocal := s.gate.(*admission.Gate)
+	if !isLocal { // the supervisor that has the store knows
+		return nil
+	}
+	run, descends := s.peers.trace(conn)
+	select {
+	case <-s.stopped.set:
+		if s.stopped.report.Stopped() { // what descends from us now is cleaning up
+			run = ""
+		}
+	default:
+	}
+	if descends && run == "" {
+		return nil
+	}
+	parent := &protocol.ParentRun{ID: cmp.Or(run, s.ID), Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
+	if !s.Shared {
+		parent.Store = gate.Paths()
+	}
+	return parent
 }
 
 // sync answers once the tree is frozen, thawed or gone, as the gate would have it.

@@ -100,7 +100,7 @@ func (s *supervision) claim() (err error) {
 	}
 	s.entry = s.Plan.Entry(me)
 	if s.Enclosing != "" || s.Sidecar != nil {
-		s.entry.Within = slices.Collect(me.Ancestors())
+		s.entry.Within = slices.Collect(registry.Lineage(me))
 	}
 	if s.gate, err = authority.OpenAuthority(s.Plan, ctx); err != nil {
 		return err
@@ -179,20 +179,15 @@ func (s *supervision) open() (servers []func(context.Context) error, err error) 
 	if s.Exec.User != nil {
 		uid = int(s.Exec.User.Uid)
 	}
-	control, err := s.entry.Listen(s.entry.ControlSocket(), uid)
+	gate, isLocal := s.gate.(*admission.Gate)
+	s.record, err = registry.Publish(s.entry, uid, isLocal)
 	if err != nil {
 		return nil, err
 	}
-	servers = append(servers, func(ctx context.Context) error { return s.serveControl(ctx, control) })
-	if gate, ok := s.gate.(*admission.Gate); ok {
-		listener, err := s.entry.Listen(s.entry.GateSocket(), uid)
-		if err != nil {
-			return servers, err
-		}
-		servers = append(servers, func(ctx context.Context) error { return s.serveGate(ctx, gate, listener) })
-	}
-	if s.record, err = registry.Create(s.entry); err != nil {
-		return servers, err
+	s.peers.record = s.record
+	servers = append(servers, func(ctx context.Context) error { return s.serveControl(ctx, s.record.Control) })
+	if isLocal {
+		servers = append(servers, func(ctx context.Context) error { return s.serveGate(ctx, gate, s.record.Gate) })
 	}
 
 	s.Exec.Stdin, s.Exec.Stdout, s.Exec.Stderr = s.Stdin, s.Stdout, s.Stderr
@@ -264,6 +259,6 @@ func (s *supervision) disown(cause error) {
 	report.Proved = true
 	protocol.Conclude(&report, protocol.LaunchFailed(cause))
 	e.Outcome = report.Encode()
-	_, _ = registry.Create(e) // the process is about to exit, and reports the cause
+	_ = e.Save() // the process is about to exit, and reports the cause
 }
 func Helper() launch.Helper { return launch.Helper{Name: "run-supervisor", Main: supervise} }

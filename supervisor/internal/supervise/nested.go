@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -50,13 +51,14 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 	if err != nil {
 		return registry.Entry{}, err
 	}
-	within := slices.Collect(peer.Ancestors())
-	if claim.ID == "" || slices.Index(within, s.peers.self.Supervisor) < 1 || s.peers.isNested(peer) || s.peers.isNested(within[0]) {
+	within := slices.Collect(registry.Lineage(peer))
+	hasGuard := slices.Index(within, s.peers.self.Supervisor) > 0
+	if claim.ID == "" || !hasGuard || s.peers.isNested(peer) || s.peers.isNested(within[0]) {
 		return registry.Entry{}, errors.New("a nested run needs an id, and a guard and a supervisor of its own")
 	}
 	inner := registry.Entry{
-		Store: s.StoreKey, Shared: s.Shared, Host: s.peers.self.Host, Run: claim.ID, Name: claim.Name, Grace: told.Grace,
-		Supervisor: peer, Guard: within[0], Within: within,
+		Store: s.StoreKey, Shared: s.Shared, Host: s.peers.self.Host, Run: claim.ID, Name: claim.Name,
+		Grace: told.Grace, OnStop: told.OnStop, Supervisor: peer, Guard: within[0], Within: within,
 		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{peer}},
 	}
 	if told.Tree.KeptBy(told.Guard) {
@@ -88,16 +90,19 @@ func endNested(ctx context.Context, gate *admission.Gate, id string, end admissi
 const codeForbidden admission.Code = "forbidden"
 
 // narrow kills or pauses for a process inside the run.
-func (s *supervision) narrow(ctx context.Context, gate *admission.Gate, caller string, req protocol.Request) (outcome.Stop, error) {
+func (s *supervision) narrow(
+	ctx context.Context, conn net.Conn, gate *admission.Gate, caller string, req protocol.Request,
+) (outcome.Stop, error) {
 	target := cmp.Or(req.Kill, &outcome.Target{IDOrName: req.Run})
-	if s.Exec.User != nil {
+	uid, err := registry.PeerUser(conn)
+	if s.Exec.User != nil || err != nil || uid != os.Geteuid() {
 		if cmp.Or(target.ID, target.IDOrName) != caller {
 			return outcome.Stop{}, protocol.GateError(codeForbidden, "as another user, this process may stop only its own run, "+caller)
 		}
 		target = &outcome.Target{ID: caller, Now: target.Now}
 	}
 	if req.Kill != nil {
-		stop, err := control.KillWith(ctx, gate.Paths(), gate, *target)
+		stop, err := control.KillWith(ctx, gate, *target)
 		if stop.Killed != nil {
 			stop.Killed.Owned = nil // large, and of no use to the caller
 		}

@@ -3,6 +3,7 @@ package supervise
 import (
 	"maps"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,20 +12,23 @@ import (
 )
 
 // peers tells which run a process is inside: ours, one nested in it, or none.
-// The nearest landmark among the process and its ancestors decides.
+// The nearest root among the process and its ancestors decides.
 type peers struct {
-	self registry.Entry
+	self   registry.Entry
+	record *registry.Record // set before any socket is served
 
 	mu sync.Mutex
-	// landmarks maps the deadbolt processes of nested runs to those runs, and
-	// the keepers of the operator's own commands to "".
-	landmarks map[procgroup.Identity]string
-	waits     map[string]time.Duration // by run
-	pruneAt   int
+	// roots maps the processes at the top of a tree to its run. The keepers of the
+	// operator's own commands map to "".
+	roots   map[procgroup.Identity]string
+	waits   map[string]time.Duration // by run
+	pruneAt int
 }
 
 func (p *peers) init(self registry.Entry, wait time.Duration) {
-	p.self, p.landmarks, p.waits = self, map[procgroup.Identity]string{}, map[string]time.Duration{self.Run: wait}
+	p.self = self
+	p.roots = map[procgroup.Identity]string{self.Supervisor: self.Run}
+	p.waits = map[string]time.Duration{self.Run: wait}
 }
 
 // approvalWait returns how long a call of run may be held for an approval.
@@ -39,67 +43,78 @@ func (p *peers) approvalWait(run string) time.Duration {
 
 // runOf returns the run that the process at the other end of conn is inside.
 func (p *peers) runOf(conn net.Conn) (run string, ok bool) {
+	run, _ = p.trace(conn)
+	return run, run != ""
+}
+
+// trace is runOf, but also says whether the process is known to descend from us.
+func (p *peers) trace(conn net.Conn) (run string, descends bool) {
 	peer, err := registry.Peer(conn)
 	if err != nil {
 		return "", false
 	}
-	if run, found := p.landmark(peer); found {
-		return run, run != ""
+	if run, found := p.root(peer); found {
+		return run, true
 	}
-	for ancestor := range peer.Ancestors() {
-		if run, found := p.landmark(ancestor); found {
-			return run, run != ""
+	// Without a subreaper, an orphan that left its group is ours if it was seen in time.
+	seen := p.record.Tree().Seen
+	descends = slices.Contains(seen, peer)
+	for ancestor := range registry.Lineage(peer) {
+		if run, found := p.root(ancestor); found {
+			return run, true
 		}
+		descends = descends || slices.Contains(seen, ancestor)
+	}
+	if descends {
+		return p.self.Run, true
 	}
 	return "", false
 }
 
-func (p *peers) landmark(id procgroup.Identity) (run string, found bool) {
-	if id == p.self.Supervisor {
-		return p.self.Run, true
-	}
+func (p *peers) root(id procgroup.Identity) (run string, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	run, found = p.landmarks[id]
+	run, found = p.roots[id]
 	return run, found
 }
 
+// isNested reports whether id is the guard or the supervisor of a nested run.
 func (p *peers) isNested(id procgroup.Identity) bool {
-	run, _ := p.landmark(id)
-	return run != ""
+	run, _ := p.root(id)
+	return run != "" && id != p.self.Supervisor
 }
 
 // addNested confines what descends from inner's processes to inner's run.
 func (p *peers) addNested(inner registry.Entry, wait time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.mark(inner.Supervisor, inner.Run)
-	p.mark(inner.Guard, inner.Run)
+	p.addRoot(inner.Supervisor, inner.Run)
+	p.addRoot(inner.Guard, inner.Run)
 	p.waits[inner.Run] = wait
 }
 
 // startOutside starts a command that descends from us but is not in the run, so
 // that a notifier may approve what it is told of.
 func (p *peers) startOutside(cmd procgroup.Command) (*procgroup.Tree, error) {
-	p.mu.Lock() // nothing that it starts is looked up before it is marked
+	p.mu.Lock() // nothing that it starts is looked up before it is added
 	defer p.mu.Unlock()
 	tree, err := procgroup.Start(cmd)
 	if err == nil {
-		p.mark(tree.Handle().Keepers[0], "")
+		p.addRoot(tree.Handle().Keepers[0], "")
 	}
 	return tree, err
 }
 
-func (p *peers) mark(id procgroup.Identity, run string) {
-	if len(p.landmarks) > p.pruneAt {
-		maps.DeleteFunc(p.landmarks, func(id procgroup.Identity, run string) bool {
+func (p *peers) addRoot(id procgroup.Identity, run string) {
+	if len(p.roots) > p.pruneAt {
+		maps.DeleteFunc(p.roots, func(id procgroup.Identity, run string) bool {
 			if id.Alive() {
 				return false
 			}
 			delete(p.waits, run)
 			return true
 		})
-		p.pruneAt = 2*len(p.landmarks) + 64
+		p.pruneAt = 2*len(p.roots) + 64
 	}
-	p.landmarks[id] = run
+	p.roots[id] = run
 }

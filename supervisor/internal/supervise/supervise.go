@@ -274,6 +274,7 @@ func (s *supervision) conclude(report outcome.Report, end protocol.Ending, last 
 	if s.log != nil {
 		report.LogBytesDropped = s.log.Close()
 	}
+	s.record.Release()
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
 	s.post(func() { s.phase = tidying })
@@ -301,5 +302,5 @@ func (s *supervision) publish() {
 	keepers := s.entry.Tree.Keepers
 	s.entry.Tree = s.current.Handle()
 	s.entry.Tree.Keepers = keepers
-	_ = s.record.Update(s.entry) // the keepers, which are there already, find most
+	s.record.Update(s.entry)
 }

@@ -15,3 +15,18 @@ func identifyPeer(fd int) (procgroup.Identity, error) {
 	}
 	return procgroup.Identify(pid)
 }
+
+func peerUser(fd int) (int, error) {
+	cred, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
+	if err != nil {
+		return -1, err
+	}
+	return int(cred.Uid), nil
+}
+
+// arguments returns bytes that hold a process's arguments, each ended by a zero
+// byte, or nothing.
+func arguments(pid int) []byte {
+	args, _ := unix.SysctlRaw("kern.procargs2", pid)
+	return args
+}

@@ -3,6 +3,7 @@ package registry
 import (
 	"errors"
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -31,4 +32,18 @@ func identifyPeer(fd int) (procgroup.Identity, error) {
 		return procgroup.Identity{}, os.ErrProcessDone
 	}
 	return peer, nil
+}
+
+func peerUser(fd int) (int, error) {
+	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return -1, err
+	}
+	return int(cred.Uid), nil
+}
+
+// arguments returns a process's arguments, each ended by a zero byte, or nothing.
+func arguments(pid int) []byte {
+	args, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+	return args
 }

@@ -1,0 +1,133 @@
+package registry
+
+import (
+	"bytes"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+)
+
+// A Candidate is a supervisor whose run this process may be inside. Only that
+// supervisor can say that it is not.
+type Candidate struct {
+	// Socket is its gate socket. It is a bare name if no file was found.
+	Socket string
+	// MayBeOver is set if the supervisor may have ended its run and closed its
+	// sockets. Otherwise one that cannot be reached counts as enclosing.
+	MayBeOver bool
+}
+
+// Candidates returns the supervisors above this process, nearest first. They are
+// known by what the kernel keeps, so removing or hiding files loses none.
+func Candidates() ([]Candidate, error) {
+	me, err := procgroup.Self()
+	var found []Candidate
+	add := func(c Candidate) {
+		name := filepath.Base(c.Socket)
+		if !slices.ContainsFunc(found, func(earlier Candidate) bool { return filepath.Base(earlier.Socket) == name }) {
+			found = append(found, c)
+		}
+	}
+	folders := slices.DeleteFunc([]folder{private(), lent()}, func(f folder) bool { return f.check() != nil })
+
+	var child procgroup.Identity
+	for ancestor := range Lineage(me) {
+		if socket, ok := socketFileOf(ancestor.String(), folders); ok {
+			add(Candidate{Socket: socket})
+		} else if isHelper(ancestor, "run-supervisor") {
+			// What a supervisor starts under a keeper is not its job, and may come
+			// after the end, as the command of --on-stop does.
+			add(Candidate{Socket: socket, MayBeOver: isHelper(child, "tree-keeper")})
+		}
+		child = ancestor
+	}
+	// A PID namespace hides the ancestors, and a lost run has none. The cgroup and
+	// the environment may still name the supervisor.
+	for _, keeper := range cgroupKeepers() {
+		socket, ok := socketFileOf(keeper, folders)
+		add(Candidate{Socket: socket, MayBeOver: !ok})
+	}
+	socket := os.Getenv("DEADBOLT_SOCK")
+	if isGateSocket(socket) {
+		add(Candidate{Socket: socket})
+	}
+	return found, err
+}
+
+// socketFileOf returns the gate socket that the files give for a supervisor or a
+// guard. If they give none, it returns the socket's bare name.
+func socketFileOf(process string, folders []folder) (socket string, found bool) {
+	for _, f := range folders {
+		socket = filepath.Join(f.path, process+gateSuffix)
+		if target, err := os.Readlink(socket); err == nil {
+			return target, true
+		}
+		if exists(ControlSocketOf(socket)) {
+			return socket, true
+		}
+	}
+	return process + gateSuffix, false
+}
+
+func isGateSocket(path string) bool {
+	matches, _ := filepath.Match("/tmp/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
+	return matches
+}
+
+// isHelper reports whether a process is deadbolt, run again under that name.
+func isHelper(process procgroup.Identity, name string) bool {
+	return bytes.Contains(arguments(process.PID), []byte(name+"\x00--helper-link\x00"))
+}
+
+// cgroupKeepers returns the processes that our cgroups are named after, innermost first.
+func cgroupKeepers() (keepers []string) {
+	memberships, _ := os.ReadFile("/proc/self/cgroup") // not every system has cgroups
+	_, path, _ := strings.Cut("\n"+string(memberships), "\n0::")
+	for _, name := range slices.Backward(strings.Split(strings.TrimSpace(path), "/")) {
+		if keeper, ok := strings.CutPrefix(name, "deadbolt-"); ok {
+			keepers = append(keepers, keeper)
+		}
+	}
+	return keepers
+}
+
+// Lineage yields a process's ancestors, nearest first. An orphan that is still in
+// its process group gets those of the group's leader, so that it stays inside a
+// run that has no subreaper to adopt it.
+func Lineage(id procgroup.Identity) iter.Seq[procgroup.Identity] {
+	return func(yield func(procgroup.Identity) bool) {
+		seen := map[procgroup.Identity]bool{}
+		for above := parentOf(id); above.PID != 0 && !seen[above] && yield(above); above = parentOf(above) {
+			seen[above] = true
+		}
+	}
+}
+
+// parentOf is one step of a lineage. It returns the zero identity at the top.
+func parentOf(id procgroup.Identity) (parent procgroup.Identity) {
+	for parent = range id.Ancestors() {
+		break
+	}
+	group, err := syscall.Getpgid(id.PID)
+	if err != nil || group == id.PID || group == parent.PID {
+		return parent
+	}
+	if parentsGroup, _ := syscall.Getpgid(parent.PID); parent.PID != 0 && parentsGroup == group {
+		return parent
+	}
+	leader, err := procgroup.Identify(group) // a group's number is not reused while it has a member
+	if err != nil {
+		return parent
+	}
+	aboveLeader := slices.Collect(leader.Ancestors())
+	adopted := parent.PID <= 1 || slices.Contains(aboveLeader, parent)
+	if adopted && len(aboveLeader) > 0 {
+		return aboveLeader[0]
+	}
+	return parent
+}
