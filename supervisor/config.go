@@ -154,7 +154,7 @@ func (c *Config) complete() {
 // Validate refuses what is malformed, and what would be without effect. It looks
 // at no store, and [Start] calls it too.
 func (c Config) Validate() error {
-	if _, err := c.agent(); err != nil {
+	if err := c.checkAgent(); err != nil {
 		return err
 	}
 	switch {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/user"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -31,6 +32,15 @@ func (c *Config) agent() (hook.Host, error) {
 		return "", errors.New("--hooks cursor: Cursor takes no hook for one launch; 'deadbolt hook config cursor' prints a permanent one")
 	}
 	return "", fmt.Errorf("--hooks %q: want claude, codex, gemini or none", c.Hooks)
+}
+
+// checkAgent refuses an unknown agent, and a limit on a tool that the agent lacks.
+func (c *Config) checkAgent() error {
+	host, err := c.agent()
+	if host == "" {
+		return err
+	}
+	return agents.CheckPolicy(host, c.Policy, strings.Fields(c.Tool)...)
 }
 
 // installHook puts the hook into the launch of a coding agent, if c is one, and

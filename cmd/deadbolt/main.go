@@ -68,7 +68,11 @@ func newRoot() *cobra.Command {
 // addCommonChecks gives cmd, and every command under it, what none may go without.
 func addCommonChecks(cmd *cobra.Command) {
 	// A wrapper may give these as defaults, since none is a limit or names a target.
-	option.RefuseRepeats(cmd.Flags(), "grace", "report", "containment", "name")
+	defaults := []string{"grace", "report", "containment", "name"}
+	if cmd.Name() == "run" {
+		defaults = append(defaults, "agent") // here it names the new run
+	}
+	option.RefuseRepeats(cmd.Flags(), defaults...)
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			err := refuseInside(cmd)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
@@ -131,8 +132,8 @@ func (j *job) addEntry(table *pflag.Flag, s setting) error {
 	// A line added at the end of a file falls into its last table, and a deadline
 	// taken for a variable would limit nothing.
 	if s.header == 1 && !limitsNothing[name] && (name == commandKey || j.lookup(name) != nil) {
-		return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, or write %[1]q in quotes if it belongs to %[2]s",
-			key, s.key[0])
+		return fmt.Errorf("%[1]s is an option, but stands under [%[2]s]; move it above that line, "+
+			"or write %[1]q in quotes if it belongs to %[2]s", key, s.key[0])
 	}
 	if s.kind == list {
 		return fmt.Errorf("%s must be one value, not a list", strings.Join(s.key, "."))
@@ -217,47 +218,18 @@ func (j *job) unknown(key []string, name string) error {
 	if last := optionName(key[len(key)-1:]); len(key) > 1 && (last == commandKey || j.lookup(last) != nil) {
 		return fmt.Errorf("unknown key %.80q; move %s above the [%.40s] line", written, last, key[0])
 	}
-	best, least := "", len(name)/3+2
-	consider := func(known string) {
-		d := distance(strings.ToLower(name), known)
-		if len(name) > 2 && (strings.HasPrefix(known, name) || strings.HasSuffix(known, name)) {
-			d = min(d, 2)
+	known := []string{commandKey}
+	j.flags.VisitAll(func(flag *pflag.Flag) {
+		if j.lookup(flag.Name) != nil {
+			known = append(known, flag.Name)
 		}
-		if d < least {
-			best, least = known, d
-		}
+	})
+	// A key that is cut short, such as idle or timeout, is many edits away.
+	nearest := policy.Nearest(fmt.Sprintf("%.80s", name), known)
+	if at := slices.IndexFunc(known, func(key string) bool { return strings.Contains(key, name) }); at >= 0 {
+		nearest = known[at]
 	}
-	if len(name) < 64 {
-		consider(commandKey)
-		j.flags.VisitAll(func(flag *pflag.Flag) {
-			if j.lookup(flag.Name) != nil {
-				consider(flag.Name)
-			}
-		})
-	}
-	if best == "" {
-		return fmt.Errorf("unknown key %.80q; the keys are command and the flags that 'deadbolt run --help' lists", written)
-	}
-	return fmt.Errorf("unknown key %q; did you mean %q?", written, best)
-}
-
-// distance is the number of bytes to add, drop or change to turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return fmt.Errorf("unknown key %.80q; did you mean %q? The keys are command and the flags of 'deadbolt run'", written, nearest)
 }
 
 // readText returns a file's text without a byte-order mark, with \n line ends.
