@@ -92,7 +92,7 @@ func (c *Config) installHook(ctx context.Context, account *user.User) (notice st
 
 // mayHavePolicy reports whether the run limits calls, or may inherit limits.
 func (c *Config) mayHavePolicy(ctx context.Context) bool {
-	if parent, err := control.Enclosing(); parent != nil || err != nil || !c.Policy.IsZero() {
+	if parent, err := control.FindParentRun(ctx, admission.Paths{}); parent != nil || err != nil || !c.Policy.IsZero() {
 		return true
 	}
 	if c.ID == "" {

@@ -146,11 +146,15 @@ func overlaps(pattern string, list []string) bool {
 }
 
 // Nearest returns the one of known that takes the fewest edits to reach from
-// name, with case and separators left aside. It is "" if known is empty.
+// name, with case and separators left aside. One that contains name counts as one
+// edit away. The result is "" if known is empty.
 func Nearest(name string, known []string) (nearest string) {
 	least, from := -1, []rune(fold(name))
 	for _, candidate := range known {
 		edits := distance(from, []rune(fold(candidate)))
+		if strings.Contains(fold(candidate), string(from)) {
+			edits = min(edits, 1)
+		}
 		if least < 0 || edits < least {
 			nearest, least = candidate, edits
 		}

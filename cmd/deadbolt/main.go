@@ -48,7 +48,8 @@ func newRoot() *cobra.Command {
 	}
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetVersionTemplate("deadbolt {{.Version}}\n")
-	root.PersistentFlags().Var(&leaseTTL, "lease-ttl-secs", "seconds that a new run's lease lasts without renewal, 1 to 86400")
+	root.PersistentFlags().Var(&leaseTTL, "lease-ttl-secs",
+		"seconds that a lease lasts without renewal, 1 to 86400; only for runs that this command makes")
 	root.AddGroup(
 		&cobra.Group{ID: groupRun, Title: "Run and stop:"},
 		&cobra.Group{ID: groupGate, Title: "Operate the gate:"},

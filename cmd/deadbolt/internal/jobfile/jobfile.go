@@ -224,11 +224,7 @@ func (j *job) unknown(key []string, name string) error {
 			known = append(known, flag.Name)
 		}
 	})
-	// A key that is cut short, such as idle or timeout, is many edits away.
 	nearest := policy.Nearest(fmt.Sprintf("%.80s", name), known)
-	if at := slices.IndexFunc(known, func(key string) bool { return strings.Contains(key, name) }); at >= 0 {
-		nearest = known[at]
-	}
 	return fmt.Errorf("unknown key %.80q; did you mean %q? The keys are command and the flags of 'deadbolt run'", written, nearest)
 }
 
