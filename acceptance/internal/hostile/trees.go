@@ -88,3 +88,10 @@ formed() { until [ -e "$0%s" ] || [ $((tries += 1)) -gt 5000 ]; do sleep 0.02; d
 `, int(Life.Seconds()), formedSuffix)
 	return append([]string{"/bin/sh", "-c", prelude + t.script, line.Path}, player...)
 }
+
+// Workers returns a tree of orphans that ignore TERM and hold 2 MB each. Every
+// one is smaller than a deadbolt process, which is what the OOM killer goes by.
+func Workers(count int) Tree {
+	return Script(1, fmt.Sprintf(`trap '' TERM
+for i in $(seq %d); do (dd if=/dev/zero bs=2048k count=1 2>/dev/null | sleep %d &); done; nap`, count, int(Life.Seconds())))
+}
