@@ -81,3 +81,12 @@ func credentialOf(account *user.User) (*syscall.Credential, error) {
 	}
 	return &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
 }
+
+// namingThisProcess lists the variables by which a service manager gave this
+// process its sockets or its watchdog. They are meant for the command, which
+// ignores both unless the variables hold its own PID.
+func namingThisProcess(env []string) []string {
+	return slices.DeleteFunc([]string{"LISTEN_PID", "WATCHDOG_PID"}, func(name string) bool {
+		return !slices.Contains(env, name+"="+strconv.Itoa(os.Getpid()))
+	})
+}

@@ -77,9 +77,12 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 		started: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
 	}
 	reports := make(chan protocol.Update, 16)
-	if cfg.Dedicated && !p.Detach && procgroup.CanGuard() {
+	if cfg.Dedicated && !p.Detach && procgroup.CanInherit() {
 		go guard.Run(p, j.catching, j.orders, reports)
 	} else {
+		if cfg.Dedicated {
+			procgroup.ReapChildren() // those that it kept across exec, and as init the orphans of strangers
+		}
 		go guard.Elsewhere(p, j.orders, reports)
 	}
 	go j.follow(ctx, tty, reports)
@@ -237,6 +240,9 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		cfg.Notice(notice)
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
+	if cfg.Dedicated && !p.Detach {
+		p.Exec.Step.PIDVariables = namingThisProcess(p.Exec.Env)
+	}
 	if p.Exec.User, err = credentialOf(account); err != nil {
 		return p, err
 	}

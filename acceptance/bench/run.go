@@ -87,7 +87,7 @@ func benchIdleRun(b *B) {
 	peer := w.Launch(w.Program("timeout", "120", "sleep", "120"))
 	b.Cleanup(func() { peer.Signal(syscall.SIGTERM); peer.Wait() })
 	loads := b.loads(tree.deadbolt())
-	b.Report(Row{Measure: "idle run, PSS of both processes", Unit: Bytes, Figure: b.pss(tree.deadbolt()...),
-		Peer: "timeout", PeerFigure: b.pss(peer.PID()), Target: AtMost(16e6)})
+	b.Report(Row{Measure: "idle run, private memory of both processes", Unit: Bytes, Figure: b.privateMemory(tree.deadbolt()...),
+		Peer: "timeout", PeerFigure: b.privateMemory(peer.PID()), Target: AtMost(6e6)})
 	b.Report(Row{Measure: "idle run, CPU of both processes", Unit: Cores, Figure: loads[0], Target: AtMost(0.001)})
 }

@@ -106,6 +106,16 @@ func (b *B) cpuSeconds(pids []int) (seconds float64) {
 	return seconds
 }
 
+// privateMemory returns the bytes that the processes' end would free. It leaves
+// out pages of the binary, which are the page cache's and serve every run.
+func (b *B) privateMemory(pids ...int) (size float64) {
+	for _, pid := range pids {
+		rollup := b.readProc(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		size += b.sizeField(rollup, "Anonymous") + b.sizeField(rollup, "Swap")
+	}
+	return size
+}
+
 // pss returns the processes' proportional set size in bytes.
 func (b *B) pss(pids ...int) (size float64) {
 	for _, pid := range pids {

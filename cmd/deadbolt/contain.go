@@ -91,16 +91,16 @@ func contain(ctx context.Context, caller io.ReadWriter) error {
 
 	// If this process is lost, the tree's keeper kills the tree. If the keeper
 	// is lost, the tree falls to this process.
-	if !procgroup.CanGuard() {
+	if !procgroup.CanInherit() {
 		return errors.New("deadbolt was started through a wrapper that left it children; name the binary itself")
 	}
-	guard, err := procgroup.NewGuard("")
+	heir, err := procgroup.NewHeir("")
 	if err != nil {
 		return err
 	}
 	tree, err := procgroup.Start(order.command())
 	if err != nil {
-		guard.Inherit(procgroup.Identity{}, procgroup.Handle{}).Stop(context.Background(), 0)
+		heir.Inherit(procgroup.Identity{}, procgroup.Handle{}).Stop(context.Background(), 0)
 		return err
 	}
 	containNews{Event: "started"}.send(caller)
@@ -111,7 +111,7 @@ func contain(ctx context.Context, caller io.ReadWriter) error {
 	switch leader := result.Leader; {
 	case leader == nil: // only the keeper knew how it ended
 		handle := tree.Handle()
-		result = guard.Inherit(handle.Keepers[0], handle).Stop(context.Background(), 0)
+		result = heir.Inherit(handle.Keepers[0], handle).Stop(context.Background(), 0)
 		if news.Ending == "completed" {
 			news.Ending = "killed"
 		}
