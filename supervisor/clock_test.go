@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 )
 
 // clockFile names a file whose words move the clocks of every process of a test
@@ -35,7 +35,7 @@ func injectClocks() bool {
 		}
 		return m
 	}
-	authority.GateClock = func() admission.Instant {
+	rungate.Clock = func() admission.Instant {
 		m := protocol.Now()
 		return admission.Instant{Wall: m.Wall, Boot: "test", Uptime: m.SinceBoot, Awake: host().SinceBoot}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
 // Defaults for the zero values of [Config].
@@ -41,7 +42,11 @@ type Config struct {
 	// DEADBOLT_ADMISSION_TOKEN, by which the command would reach its gate.
 	NoRunEnv bool
 	// The command's standard streams. Nil means the null device.
-	Stdin, Stdout, Stderr *os.File `json:"-"`
+	Stdin, Stdout, Stderr *os.File
+	// CutInput says that Stdin is a Unix stream socket, which must stay open until
+	// the run has ended. When a stop begins, and before any signal, it is shut and
+	// what the command has not read is thrown away.
+	CutInput bool
 	// User is the name or number of the user to run as, which takes root. The
 	// command then has no controlling terminal.
 	User string
@@ -57,7 +62,8 @@ type Config struct {
 	// Labels let operators select runs. A child run inherits its parent's.
 	Labels map[string]string
 	Policy admission.Policy
-	// Tool, if set, is what the launch must be admitted as. Clipping it stops the run.
+	// Tool, if set, is what each start of the command must be admitted as. Clipping
+	// it stops the run.
 	Tool string
 	// Hooks is the coding agent that Command starts, whose own tools are then
 	// gated. Empty goes by the command's name; see also [NoHooks]. The agent calls
@@ -65,7 +71,8 @@ type Config struct {
 	Hooks hook.Host
 	// Notice, if set, is told before the start which of the agent's calls are gated.
 	Notice func(line string)
-	// ApprovalWait is how long a call that needs approval is held for one.
+	// ApprovalWait is how long a call that needs approval is held for one. So is
+	// a start of the command.
 	ApprovalWait time.Duration
 	// OnRequest is a shell command, run for each new request for approval with
 	// its summary as JSON on standard input.
@@ -93,7 +100,9 @@ type Config struct {
 
 	// OnStop is a shell command, run once the tree is gone with the report on
 	// standard input, as this user and in this directory.
-	OnStop        string
+	OnStop string
+	// OnStopTimeout limits OnStop, and how long a stop waits beyond the grace for
+	// that of a nested run, which is 30 s at most.
 	OnStopTimeout time.Duration
 	// Scratch names files and folders that are removed when the run has ended.
 	Scratch []string
@@ -102,7 +111,7 @@ type Config struct {
 	Finally []string
 	// Report, if set, receives the report as one line of JSON, even if this
 	// process is gone by then.
-	Report *os.File `json:"-"`
+	Report *os.File
 
 	// Detach makes the run independent of this process and its terminal. Its
 	// output goes to a log; see [Logs].
@@ -154,7 +163,7 @@ func (c *Config) complete() {
 // Validate refuses what is malformed, and what would be without effect. It looks
 // at no store, and [Start] calls it too.
 func (c Config) Validate() error {
-	if err := c.checkAgent(); err != nil {
+	if err := cmp.Or(c.checkAgent(), c.checkDurations()); err != nil {
 		return err
 	}
 	switch {
@@ -162,6 +171,13 @@ func (c Config) Validate() error {
 		return fmt.Errorf("a lease of %v is out of range: use 1s to 24h", c.LeaseTTL)
 	case !c.Deadline.IsZero() && !c.Deadline.After(time.Now()):
 		return fmt.Errorf("the deadline %s has passed: give a later one", c.Deadline.Format(time.RFC3339))
+	case time.Until(c.Deadline) > longestDuration:
+		return fmt.Errorf("the deadline %s is more than ten years away: a bare number is seconds from now, so give a time as RFC 3339",
+			c.Deadline.Format(time.RFC3339))
+	case c.Restart.Limit < 0 || c.Restart.Limit > 0 && !protocol.Restart(c.Restart).Enabled():
+		return fmt.Errorf("a limit of %d restarts limits nothing: give one above 0, with OnFailure or Always", c.Restart.Limit)
+	case c.Attach && (!c.Policy.IsZero() || c.Name != "" || len(c.Labels) > 0):
+		return errors.New("a run that is only attached to keeps its own policy, name and labels: set them where it is made")
 	case c.Health.Command != "" && c.Health.URL != "":
 		return errors.New("a run has one health check: give a command or a URL, not both")
 	case c.Health.Command == "" && c.Health.URL == "" && c.Health != Health{}:
@@ -176,7 +192,8 @@ func (c Config) Validate() error {
 		return errors.New("a sidecar's runs can only be attached to")
 	}
 	if c.Health.URL != "" {
-		if u, err := url.Parse(c.Health.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		u, err := url.Parse(c.Health.URL)
+		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 			return errors.New("the health URL is not valid: give one such as http://127.0.0.1:8080/health")
 		}
 	}
@@ -186,4 +203,23 @@ func (c Config) Validate() error {
 		}
 	}
 	return c.Policy.Validate()
+}
+
+// longestDuration is beyond any real limit, and well short of a Unix time that was
+// taken for a number of seconds.
+const longestDuration = 3653 * 24 * time.Hour
+
+func (c Config) checkDurations() error {
+	if c.Grace == NoGrace {
+		c.Grace = 0
+	}
+	for what, d := range map[string]time.Duration{
+		"grace": c.Grace, "approval wait": c.ApprovalWait, "idle timeout": c.IdleTimeout, "on-stop timeout": c.OnStopTimeout,
+		"health interval": c.Health.Interval, "health timeout": c.Health.Timeout, "health start period": c.Health.StartPeriod,
+	} {
+		if d < 0 || d > longestDuration {
+			return fmt.Errorf("the %s of %v is out of range: use 0 to ten years", what, d)
+		}
+	}
+	return nil
 }

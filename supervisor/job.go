@@ -15,7 +15,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -23,17 +22,16 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/guard"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
 )
+
+func init() { guard.TakeOver() }
 
 // A Job is a run that this process started.
 type Job struct {
@@ -76,16 +74,16 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 		orders:  make(chan protocol.Order, 16),
 		started: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
 	}
-	reports := make(chan protocol.Update, 16)
+	updates := make(chan protocol.Update, 16)
 	if cfg.Dedicated && !p.Detach && procgroup.CanInherit() {
-		go guard.Run(p, j.catching, j.orders, reports)
+		go guard.Run(p, j.catching, j.orders, updates)
 	} else {
 		if cfg.Dedicated {
 			procgroup.ReapChildren() // those that it kept across exec, and as init the orphans of strangers
 		}
-		go guard.Elsewhere(p, j.orders, reports)
+		go guard.Elsewhere(p, j.orders, updates)
 	}
-	go j.follow(ctx, tty, reports)
+	go j.follow(ctx, tty, updates)
 
 	select {
 	case <-j.started:
@@ -111,7 +109,9 @@ func (j *Job) Client() *sidecar.Client {
 	if j.plan.Sidecar != nil {
 		return j.plan.Sidecar.Client()
 	}
-	return &sidecar.Client{Address: j.first.Socket, Run: j.plan.ID, AdmissionToken: j.first.Secret}
+	client := protocol.GateClient(j.first.Socket)
+	client.Run, client.AdmissionToken = j.plan.ID, j.first.Secret
+	return client
 }
 
 // Stop begins a stop for the given reason, unless one has begun.
@@ -139,8 +139,8 @@ func (j *Job) send(o protocol.Order) {
 	}
 }
 
-// follow turns the guard's news into the Job's state.
-func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan protocol.Update) {
+// follow turns the guard's updates into the Job's state.
+func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan protocol.Update) {
 	defer close(j.done)
 	defer tty.Close()
 	markStopping := sync.OnceFunc(func() { close(j.stopping) })
@@ -156,27 +156,27 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, reports <-chan
 			go j.Stop(Killed)
 		case sig := <-relay.signals:
 			relay.signal(sig.(syscall.Signal))
-		case n, open := <-reports:
+		case u, open := <-updates:
 			switch {
 			case !open:
 				relay.finish(j.report)
 				return
-			case n.Started != nil:
-				relay.started(n.Started.Entry.Tree)
+			case u.Started != nil:
+				relay.started(u.Started.Entry.Tree)
 				if j.first.Entry.Run == "" {
-					j.begin(*n.Started)
+					j.begin(*u.Started)
 					if j.plan.Detach {
 						cancelled = nil
 					}
 				}
-			case n.Suspended != 0:
-				relay.suspended(n.Suspended)
-			case n.Stopping != nil:
+			case u.Suspended != 0:
+				relay.suspended(u.Suspended)
+			case u.Stopping != nil:
 				markStopping()
-			case n.Refused != nil:
-				j.refusal = n.Refused.AsError()
-			case n.Done != nil:
-				j.report = *n.Done
+			case u.Refused != nil:
+				j.refusal = u.Refused.AsError()
+			case u.Done != nil:
+				j.report = *u.Done
 			}
 		}
 	}
@@ -186,7 +186,7 @@ func (j *Job) begin(s protocol.Started) {
 	j.first = s
 	if j.cfg.Dedicated && !j.plan.Detach {
 		var passedOn []int
-		if j.plan.Stdin == os.Stdin {
+		if j.plan.Stdin == os.Stdin && !j.plan.CutInput {
 			passedOn = append(passedOn, 0)
 		}
 		if j.plan.Stdout == os.Stdout {
@@ -195,85 +195,4 @@ func (j *Job) begin(s protocol.Started) {
 		_ = launch.Release(passedOn...) // at worst a pipe stays open until the run ends
 	}
 	close(j.started)
-}
-
-// makePlan returns a plan even with an error, for the report.
-func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
-	err := cfg.Validate()
-	cfg.complete()
-	p := &protocol.Plan{
-		ID: cmp.Or(cfg.ID, NewID()), Name: cfg.Name, Labels: cfg.Labels, Policy: cfg.Policy, Tool: cfg.Tool,
-		ApprovalWait: cfg.ApprovalWait, OnRequest: cfg.OnRequest,
-		Store: cfg.Store, Attach: cfg.Attach, Sidecar: (*protocol.Sidecar)(cfg.Sidecar),
-		NoRunEnv: cfg.NoRunEnv, Stdin: cfg.Stdin, Stdout: cfg.Stdout, Stderr: cfg.Stderr, Detach: cfg.Detach,
-		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
-		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
-		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Scratch: cfg.Scratch, Finally: cfg.Finally, Report: cfg.Report,
-	}
-	if err != nil {
-		return p, err
-	}
-	if p.Report != nil {
-		p.ReportFD, p.ReportPath = int(p.Report.Fd()), cleanup.PathOfReport(p.Report)
-	}
-	if err := findStore(p); err != nil {
-		return p, err
-	}
-	cfg.Store = p.Store
-	if cfg.Dedicated {
-		protocol.HideSecrets(p.Store)
-	}
-	if p.OnStop != "" || p.OnRequest != "" {
-		p.OperatorEnv = without(os.Environ(), protocol.Secrets(p.Store))
-	}
-
-	account, err := cfg.account()
-	if err != nil {
-		return p, err
-	}
-	notice, err := cfg.installHook(ctx, account)
-	p.Scratch, p.Finally = cfg.Scratch, cfg.Finally
-	if err != nil {
-		return p, err
-	}
-	if notice != "" && cfg.Notice != nil {
-		cfg.Notice(notice)
-	}
-	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
-	if cfg.Dedicated && !p.Detach {
-		p.Exec.Step.PIDVariables = namingThisProcess(p.Exec.Env)
-	}
-	if p.Exec.User, err = credentialOf(account); err != nil {
-		return p, err
-	}
-	if tty != nil && !p.OwnSession() {
-		p.Exec.JoinGroup = syscall.Getpgrp()
-	}
-	return p, p.Exec.Check()
-}
-
-// findStore decides where the run is recorded, and whether it is nested.
-func findStore(p *protocol.Plan) error {
-	if p.Sidecar != nil {
-		return nil
-	}
-	enclosure, err := control.EnclosingOn(p.Store)
-	if err == nil && enclosure == nil && p.Store == (admission.Paths{}) {
-		p.Store, err = admission.PathsFromEnv()
-	}
-	if err != nil {
-		return err
-	}
-	if enclosure != nil {
-		p.Enclosing, p.StoreKey, p.Shared = enclosure.Socket, enclosure.StoreKey, enclosure.Shared
-		p.Store = cmp.Or(enclosure.Store, p.Store)
-	} else {
-		p.StoreKey, p.Shared = p.Store.Key(), p.Store.Shared()
-	}
-	if p.Detach {
-		var logs string
-		logs, err = logfile.Folder(p.Store, p.StoreKey)
-		p.LogDir = logfile.Dir(logs, p.ID)
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -25,12 +26,27 @@ type relay struct {
 	shared     bool // that group is ours, so the terminal signals the command itself
 }
 
+// lastSignal is the highest on Linux. Asking for one that a system lacks does nothing.
+const lastSignal = 64
+
+// notRelayed are the signals that mean something to this process itself.
+var notRelayed = []syscall.Signal{
+	syscall.SIGCHLD,                 // of our own helper
+	syscall.SIGPIPE,                 // of our own writes
+	syscall.SIGURG, syscall.SIGPROF, // the Go runtime's
+	syscall.SIGTTIN, syscall.SIGTTOU, // stop us with the rest of a background job
+	syscall.SIGTSTP, // caught only once the command runs
+}
+
 func newRelay(job *Job, tty *terminal.Terminal) *relay {
 	r := &relay{job: job, tty: tty}
 	if job.cfg.Dedicated && !job.plan.Detach {
 		r.signals = make(chan os.Signal, 32)
-		protocol.Catch(r.signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT,
-			syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGCONT)
+		for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
+			if !slices.Contains(notRelayed, sig) {
+				protocol.Catch(r.signals, sig)
+			}
+		}
 	}
 	return r
 }
@@ -40,7 +56,8 @@ func (r *relay) started(tree procgroup.Handle) {
 		r.tty.Pass(r.group, syscall.Getpgrp()) // from the last attempt
 	}
 	r.tree, r.group = tree, tree.Leader.PID
-	if r.shared = r.job.plan.Exec.JoinGroup != 0 && tree.Containment != procgroup.Group; r.shared {
+	r.shared = r.job.plan.Exec.JoinGroup != 0 && tree.Containment != procgroup.Group
+	if r.shared {
 		r.group = syscall.Getpgrp()
 	}
 	if r.signals != nil && (!r.shared || r.job.cfg.OpensGate) {
@@ -83,7 +100,7 @@ func (r *relay) signal(sig syscall.Signal) {
 	}
 }
 
-// send drops a signal rather than block the goroutine that drains the news.
+// send drops a signal rather than block the goroutine that drains the updates.
 func (r *relay) send(o protocol.Order) {
 	select {
 	case r.job.orders <- o:

@@ -10,10 +10,11 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -74,7 +75,7 @@ func TestALaterKillFindsTheSurvivors(t *testing.T) {
 	check(t, err)
 	var report outcome.Report
 	protocol.AddStop(&report, procgroup.Subreaper, procgroup.Result{Survivors: []procgroup.Process{{Identity: id}}})
-	(&recorder.Recorder{Entry: e, Gate: func() (authority.Authority, error) { return gate, nil }}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
+	recorder.New(e, &rungate.Gate{Gate: sidecar.Local{Gate: gate}, Owner: gate}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
 
 	_, _ = Kill(t.Context(), gate.Paths(), outcome.Target{All: true, Now: true}) // with no keeper there is no proof
 	if err := orphan.Wait(); err == nil {

@@ -29,10 +29,11 @@ func Abandon(p *protocol.Plan, cause error) {
 }
 
 // AfterStop does what is left once the tree is gone and that is recorded.
-func AfterStop(p *protocol.Plan, report *outcome.Report, rec *recorder.Recorder) {
+// The end of ctx cuts OnStop short.
+func AfterStop(ctx context.Context, p *protocol.Plan, report *outcome.Report, rec *recorder.Recorder) {
 	if p.OnStop != "" && !report.StartedAt.IsZero() {
 		result := &outcome.OnStop{OK: true}
-		if err := runOnStop(p, *report); err != nil {
+		if err := runOnStop(ctx, p, *report); err != nil {
 			result = &outcome.OnStop{Error: err.Error()}
 		}
 		report.OnStop = result
@@ -41,7 +42,7 @@ func AfterStop(p *protocol.Plan, report *outcome.Report, rec *recorder.Recorder)
 	Tidy(p, report)
 }
 
-func runOnStop(p *protocol.Plan, report outcome.Report) error {
+func runOnStop(ctx context.Context, p *protocol.Plan, report outcome.Report) error {
 	file, err := ScratchFile(append(report.Encode(), '\n'))
 	if err != nil {
 		return err
@@ -51,23 +52,24 @@ func runOnStop(p *protocol.Plan, report outcome.Report) error {
 	output := p.Stderr
 	if p.Detach {
 		// With no log to be had, cleaning up still matters more.
-		if log, err := logfile.Open(p.LogDir); err == nil {
+		log, err := logfile.Open(p.LogDir)
+		if err == nil {
 			defer log.Close()
 			output = log.Input
 		}
 	}
-	cmd := OperatorCommand(p, p.OnStop, file, output)
-	cmd.Env = protocol.SetEnv(cmd.Env, "DEADBOLT_REPORT="+file.Name(), "DEADBOLT_REASON="+string(report.Reason),
-		"DEADBOLT_EXIT_CODE="+strconv.Itoa(report.ExitCode))
-	return RunAside(context.Background(), procgroup.Start, cmd, p.OnStopTimeout)
+	cmd := p.OperatorCommand(p.OnStop, file, output,
+		"DEADBOLT_REPORT="+file.Name(), "DEADBOLT_REASON="+string(report.Reason), "DEADBOLT_EXIT_CODE="+strconv.Itoa(report.ExitCode))
+	return RunToEnd(ctx, procgroup.Start, cmd, p.OnStopTimeout)
 }
 
 // Tidy removes the run's temporary files, and writes the report file.
 func Tidy(p *protocol.Plan, report *outcome.Report) {
 	var err error
 	if len(p.Finally) > 0 {
-		cmd := procgroup.Command{Args: p.Finally, Env: p.Exec.Env, User: p.Exec.User, Stderr: p.Stderr, Containment: p.Exec.Containment}
-		err = RunAside(context.Background(), procgroup.Start, cmd, finallyTimeout)
+		cmd := p.JobCommand(p.Finally...)
+		cmd.Dir, cmd.Stderr = "", p.Stderr // the job may have removed its folder
+		err = RunToEnd(context.Background(), procgroup.Start, cmd, finallyTimeout)
 	}
 	if err == nil {
 		for _, path := range p.Scratch {
@@ -76,15 +78,6 @@ func Tidy(p *protocol.Plan, report *outcome.Report) {
 	}
 	protocol.AddError(report, fmt.Sprintf("temporary files are left in %q", p.Scratch), err)
 	protocol.AddError(report, "the report is not written", writeReport(p, *report))
-}
-
-// OperatorCommand returns a shell command that acts for the operator, not for
-// the run: it has this process's user, folder and environment.
-func OperatorCommand(p *protocol.Plan, script string, input, output *os.File) procgroup.Command {
-	return procgroup.Command{
-		Args: []string{"/bin/sh", "-c", script}, Env: protocol.SetEnv(p.OperatorEnv, "DEADBOLT_AGENT="+p.ID),
-		Stdin: input, Stdout: output, Stderr: output, Containment: p.Exec.Containment,
-	}
 }
 
 // ScratchFile returns a private file that holds content, ready to be read.
@@ -103,9 +96,11 @@ func ScratchFile(content []byte) (*os.File, error) {
 	return file, nil
 }
 
-// RunAside runs cmd as a tree of its own, and leaves nothing of it. It returns
+type starter = func(procgroup.Command) (*procgroup.Tree, error)
+
+// RunToEnd runs cmd as a tree of its own, and leaves nothing of it. It returns
 // nil if cmd exited 0 within the limit.
-func RunAside(ctx context.Context, start func(procgroup.Command) (*procgroup.Tree, error), cmd procgroup.Command, limit time.Duration) error {
+func RunToEnd(ctx context.Context, start starter, cmd procgroup.Command, limit time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("timed out after %v", limit))
 	defer cancel()
 	if err := context.Cause(ctx); err != nil {
@@ -120,7 +115,8 @@ func RunAside(ctx context.Context, start func(procgroup.Command) (*procgroup.Tre
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	switch status := tree.Stop(ctx, 0).Leader; {
+	status := tree.Stop(ctx, 0).Leader
+	switch {
 	case err != nil:
 		return err
 	case status == nil:

@@ -4,7 +4,6 @@ package guard
 
 import (
 	"cmp"
-	"context"
 	"syscall"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/supervise"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -32,12 +30,13 @@ const (
 // A guard watches a supervisor, and stops its tree if it dies or freezes.
 type guard struct {
 	plan       *protocol.Plan
-	backstop   procgroup.Guard
+	heir       procgroup.Heir
 	supervisor procgroup.Identity
 	link       *launch.Link
-	reports    chan<- protocol.Update
+	updates    chan<- protocol.Update
 
 	// What the supervisor has told us, and what we have told it.
+	until    protocol.Deadline
 	began    time.Time // zero until the command may have run
 	started  *protocol.Started
 	stopping *protocol.Ending
@@ -46,21 +45,21 @@ type guard struct {
 	done     bool
 }
 
-// Run carries out a plan in this process, and closes reports at the end.
+// Run carries out a plan in this process, and closes updates at the end.
 // Nothing starts until catching is closed: without its signal handlers, a SIGTERM
 // would leave the supervisor with no guard.
-func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol.Order, reports chan<- protocol.Update) {
-	defer close(reports)
+func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol.Order, updates chan<- protocol.Update) {
+	defer close(updates)
 	p := *shared
-	g := &guard{plan: &p, reports: reports}
+	g := &guard{plan: &p, until: p.Until, updates: updates}
 	if err := g.launch(catching); err != nil {
 		cleanup.Abandon(&p, err)
-		reports <- protocol.Update{Refused: protocol.ToWire(err)}
+		updates <- protocol.Update{Refused: protocol.ToWire(err)}
 		return
 	}
 	g.watch(orders)
 	g.link.Close()
-	reap(g.supervisor.PID)
+	launch.Reap(g.supervisor.PID)
 	if !g.done {
 		g.takeOver()
 	}
@@ -68,22 +67,25 @@ func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol
 
 func (g *guard) launch(catching <-chan struct{}) (err error) {
 	p := g.plan
-	if p.Guard, err = procgroup.Self(); err != nil {
+	p.Guard, err = procgroup.Self()
+	if err != nil {
 		return err
 	}
-	if g.backstop, err = procgroup.NewGuard(p.Exec.Containment); err != nil {
+	g.heir, err = procgroup.NewHeir(p.Exec.Containment)
+	if err != nil {
 		return err
 	}
-	p.Collects = g.backstop.Collects()
+	p.Collects = g.heir.Collects()
 	sys := &syscall.SysProcAttr{Setpgid: !p.OwnSession(), Setsid: p.OwnSession()}
 	pid, link, err := supervise.Helper().Start(sys, p.Files())
 	if err != nil {
 		return err
 	}
 	g.link = link
-	if g.supervisor, err = procgroup.Identify(pid); err != nil {
+	g.supervisor, err = procgroup.Identify(pid)
+	if err != nil {
 		link.Close() // with no plan, it exits
-		reap(pid)
+		launch.Reap(pid)
 		return err
 	}
 	launch.ReserveThreads() // while the supervisor is loading
@@ -105,8 +107,7 @@ func (g *guard) send(o protocol.Order) {
 // watch returns when the supervisor has exited or been killed.
 func (g *guard) watch(orders <-chan protocol.Order) {
 	fromSupervisor := launch.Messages[protocol.Update](g.link)
-	until := g.plan.Until
-	alarm := until.Alarm()
+	alarm := g.until.Alarm()
 	pace, unanswered := launchPing, 0
 	pings := time.NewTicker(pace)
 	defer pings.Stop()
@@ -119,18 +120,20 @@ func (g *guard) watch(orders <-chan protocol.Order) {
 			if !g.done {
 				g.send(o)
 			}
-		case n, open := <-fromSupervisor:
+		case u, open := <-fromSupervisor:
 			if !open {
 				return
 			}
 			unanswered = 0
-			if g.hear(n); n.Started != nil {
-				until = n.Started.Deadline
-				alarm = until.Alarm()
+			g.hear(u)
+			if u.Started != nil {
+				g.until = u.Started.Deadline
+				alarm = g.until.Alarm()
 			}
 		case <-alarm:
 		case <-pings.C:
-			if unanswered++; unanswered > missedPings {
+			unanswered++
+			if unanswered > missedPings {
 				_ = g.supervisor.Signal(syscall.SIGKILL) // the link then ends
 			} else if !g.done {
 				g.send(protocol.Order{Ping: true})
@@ -139,7 +142,7 @@ func (g *guard) watch(orders <-chan protocol.Order) {
 
 		want := min(longestSilence, g.plan.LeaseTTL) / (missedPings + 1)
 		switch {
-		case g.stopped == nil && (g.stopping != nil || g.ordered != nil || until.Passed()):
+		case g.stopped == nil && (g.stopping != nil || g.ordered != nil || g.until.Passed()):
 			want = min(want, urgentPing)
 		case g.began.IsZero():
 			want = launchPing
@@ -151,85 +154,21 @@ func (g *guard) watch(orders <-chan protocol.Order) {
 	}
 }
 
-func (g *guard) hear(n protocol.Update) {
+func (g *guard) hear(u protocol.Update) {
 	switch {
-	case n == protocol.Update{}:
+	case u == protocol.Update{}:
 		return
-	case n.Starting:
+	case u.Starting:
 		g.began = cmp.Or(g.began, time.Now().UTC())
 		return
-	case n.Started != nil:
-		g.started = n.Started
-	case n.Stopping != nil:
-		g.stopping = n.Stopping
-	case n.Stopped != nil:
-		g.stopped = n.Stopped
-	case n.Done != nil:
+	case u.Started != nil:
+		g.started = u.Started
+	case u.Stopping != nil:
+		g.stopping = u.Stopping
+	case u.Stopped != nil:
+		g.stopped = u.Stopped
+	case u.Done != nil:
 		g.done = true
 	}
-	g.reports <- n
-}
-
-// takeOver finishes the work of a supervisor that is gone.
-func (g *guard) takeOver() {
-	p := g.plan
-	entry := p.Entry(g.supervisor)
-	end := protocol.Ending{Reason: outcome.SupervisorLost, Detail: "the supervisor died or stopped answering"}
-	until, report := p.Until, p.NewReport()
-	if g.started != nil {
-		entry, until = g.started.Entry, g.started.Deadline
-	}
-	entry, _ = entry.Reload()
-	if g.started != nil && g.stopped == nil {
-		entry.Restore()
-	}
-	switch {
-	case g.stopping != nil && g.stopping.Reason != outcome.Completed:
-		end = *g.stopping
-	case until.Passed():
-		end = protocol.Ending{Reason: outcome.DeadlinePassed}
-	case g.ordered != nil:
-		end = *g.ordered
-	}
-	g.reports <- protocol.Update{Stopping: &end}
-
-	rec := recorder.Open(p, entry)
-	defer rec.Close()
-	grace := p.Grace
-	if end.Now || g.stopped != nil {
-		grace = 0
-	}
-	report.StoppingAt = time.Now().UTC()
-	if g.stopped == nil {
-		rec.CloseGate(end)
-	}
-	tree := g.backstop.Inherit(g.supervisor, entry.Tree)
-	result := tree.Stop(context.Background(), grace)
-
-	if g.stopped != nil { // only the clean-up commands were left, and may have run
-		report = *g.stopped
-		if p.OnStop != "" {
-			report.OnStop = &outcome.OnStop{Error: "the supervisor was lost while it ran"}
-			rec.Record(&report)
-		}
-		cleanup.Tidy(p, &report)
-	} else {
-		report.StartedAt = g.began
-		protocol.AddStop(&report, tree.Handle().Containment, result)
-		rec.Conclude(&report, end)
-		cleanup.AfterStop(p, &report, rec)
-	}
-	if g.began.IsZero() && end.Reason == outcome.SupervisorLost {
-		g.reports <- protocol.Update{Refused: &protocol.Error{Message: "the supervisor died during the launch"}}
-	}
-	g.reports <- protocol.Update{Done: &report}
-}
-
-// reap waits for a helper that has closed its link, and so is exiting.
-func reap(pid int) {
-	for {
-		if _, err := syscall.Wait4(pid, nil, 0, nil); err != syscall.EINTR {
-			return
-		}
-	}
+	g.updates <- u
 }

@@ -21,36 +21,38 @@ var Now = func() Moment {
 	return Moment{time.Now().Round(0), time.Duration(ts.Nano())}
 }
 
-// A deadline has passed when either clock says so. The zero value never passes.
-type deadline Moment
+// A Deadline has passed when either clock says so. The zero value never passes.
+type Deadline Moment
 
-func DeadlineAt(wall time.Time) deadline {
+// DeadlineAt returns the deadline of a time on the wall clock.
+func DeadlineAt(wall time.Time) Deadline {
 	if wall.IsZero() {
-		return deadline{}
+		return Deadline{}
 	}
 	const longest = 200 * 365 * 24 * time.Hour // keeps the sum below from overflowing
 	n := Now()
-	return deadline{wall.Round(0), n.SinceBoot + min(wall.Sub(n.Wall), longest)}
+	return Deadline{wall.Round(0), n.SinceBoot + min(wall.Sub(n.Wall), longest)}
 }
 
 // Earlier returns whichever of d and wall comes first.
-func (d deadline) Earlier(wall time.Time) deadline {
+func (d Deadline) Earlier(wall time.Time) Deadline {
 	if d.Wall.IsZero() || !wall.IsZero() && wall.Before(d.Wall) {
 		return DeadlineAt(wall)
 	}
 	return d
 }
 
-func (d deadline) Passed() bool { return !d.Wall.IsZero() && d.left() <= 0 }
+// Passed reports whether the deadline has come.
+func (d Deadline) Passed() bool { return !d.Wall.IsZero() && d.left() <= 0 }
 
-func (d deadline) left() time.Duration {
+func (d Deadline) left() time.Duration {
 	n := Now()
 	return min(d.Wall.Sub(n.Wall), d.SinceBoot-n.SinceBoot)
 }
 
 // Alarm fires at the deadline if the host stays awake and its clock is left
 // alone. Go's timers notice neither, so callers also ask passed regularly.
-func (d deadline) Alarm() <-chan time.Time {
+func (d Deadline) Alarm() <-chan time.Time {
 	if d.Wall.IsZero() {
 		return nil
 	}

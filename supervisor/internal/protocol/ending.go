@@ -11,9 +11,25 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
+// An Ending is a decision to stop.
+type Ending struct {
+	Reason    outcome.Reason
+	Detail    string
+	Committed bool           // whoever asked for the stop commits it too, or has done so
+	Now       bool           // skip what is left of the grace
+	Signal    syscall.Signal // for Signalled
+	Status    int            // for LaunchFailed
+}
+
+// LaunchFailed returns the ending of a run whose command could not start.
+func LaunchFailed(err error) Ending {
+	return Ending{Reason: outcome.LaunchFailed, Detail: err.Error(), Status: outcome.ExitStatus(err)}
+}
+
 // EndingOf returns the stop that standing calls for, or nil if the run is live.
 func EndingOf(standing admission.Standing) *Ending {
-	switch reason := outcome.Reason(standing.Reason); {
+	reason := outcome.Reason(standing.Reason)
+	switch {
 	case standing.Over == "":
 		return nil
 	case reason == outcome.Killed || reason == outcome.Halted || reason == outcome.DeadlinePassed || reason == outcome.LeaseExpired:
@@ -22,6 +38,7 @@ func EndingOf(standing admission.Standing) *Ending {
 	return &Ending{Reason: outcome.Killed, Detail: "the run, or one above it, ended: " + standing.Reason}
 }
 
+// Survivors returns the identities of a report's survivors.
 func Survivors(r outcome.Report) (ids []procgroup.Identity) {
 	for _, s := range r.Survivors {
 		ids = append(ids, s.Identity)
@@ -29,6 +46,7 @@ func Survivors(r outcome.Report) (ids []procgroup.Identity) {
 	return ids
 }
 
+// AddError notes err in the report, unless it is nil.
 func AddError(r *outcome.Report, what string, err error) {
 	if err != nil {
 		r.Errors = append(r.Errors, what+": "+err.Error())
@@ -44,7 +62,8 @@ func AddStop(r *outcome.Report, containment procgroup.Containment, result procgr
 		r.Survivors = append(r.Survivors, outcome.Survivor{PID: p.PID, Name: p.Name, Identity: p.Identity})
 	}
 	r.CommandExitCode, r.Signal = nil, ""
-	switch status := result.Leader; {
+	status := result.Leader
+	switch {
 	case status == nil:
 	case status.Signaled():
 		r.CommandExitCode, r.Signal = new(128+int(status.Signal())), unix.SignalName(status.Signal())
@@ -70,18 +89,4 @@ func Conclude(r *outcome.Report, e Ending) {
 	default:
 		r.ExitCode = outcome.ExitStopped
 	}
-}
-
-// An Ending is a decision to stop.
-type Ending struct {
-	Reason    outcome.Reason
-	Detail    string
-	Committed bool           // whoever asked for the stop commits it too, or has done so
-	Now       bool           // skip what is left of the grace
-	Signal    syscall.Signal // for Signalled
-	Status    int            // for LaunchFailed
-}
-
-func LaunchFailed(err error) Ending {
-	return Ending{Reason: outcome.LaunchFailed, Detail: err.Error(), Status: outcome.ExitStatus(err)}
 }

@@ -43,6 +43,7 @@ func SetEnv(env []string, pairs ...string) []string {
 	return result
 }
 
+// NameOf returns the name in NAME=value.
 func NameOf(pair string) string {
 	name, _, _ := strings.Cut(pair, "=")
 	return name

@@ -6,7 +6,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 )
 
-// An Outbox sends news in order without ever making the sender wait. The reader
+// An Outbox sends updates in order without ever making the sender wait. The reader
 // may be suspended for days, and a deadline must fire meanwhile.
 type Outbox struct {
 	Link *launch.Link
@@ -16,10 +16,12 @@ type Outbox struct {
 	sending sync.WaitGroup
 }
 
+// Put sends an update in the background.
 func (o *Outbox) Put(n Update) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.queue = append(o.queue, n); len(o.queue) == 1 {
+	o.queue = append(o.queue, n)
+	if len(o.queue) == 1 {
 		o.sending.Go(func() { o.send(n) })
 	}
 }
@@ -29,7 +31,8 @@ func (o *Outbox) send(n Update) {
 		_ = o.Link.Send(n) // if the reader is gone, its orders end
 		o.mu.Lock()
 		o.queue = o.queue[1:]
-		if more = len(o.queue) > 0; more {
+		more = len(o.queue) > 0
+		if more {
 			n = o.queue[0]
 		}
 		o.mu.Unlock()

@@ -13,32 +13,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-func (p *Plan) NewReport() outcome.Report {
-	return outcome.Report{ID: p.ID, Name: p.Name, Host: registry.Host()}
-}
-
-func (s *Sidecar) Client() *sidecar.Client {
-	return &sidecar.Client{Address: s.Address, Token: s.Token, AdmissionToken: s.AdmissionToken}
-}
-
-// Entry returns the registry's entry for p, as it is before the tree starts.
-func (p *Plan) Entry(supervisor procgroup.Identity) registry.Entry {
-	e := registry.Entry{
-		Store: p.StoreKey, Shared: p.Shared, Host: registry.Host(), Run: p.ID, Name: p.Name, Labels: p.Labels,
-		Attached: p.Attach, Lent: p.Exec.User != nil,
-		Grace: p.Grace.Milliseconds(), Guard: p.Guard, Supervisor: supervisor,
-		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{supervisor}},
-	}
-	if p.Collects {
-		e.Tree.Containment, e.Tree.Keepers = procgroup.Subreaper, append(e.Tree.Keepers, p.Guard)
-	}
-	return e
-}
-
-// OwnSession reports whether the command is kept from our terminal. Another
-// user's command could type into our shell through it.
-func (p *Plan) OwnSession() bool { return p.Detach || p.Exec.User != nil }
-
 // A Plan is a run with everything checked and looked up, so that the guard and
 // the supervisor act on the same facts. Fields without a comment are those of
 // supervisor.Config, with their defaults filled in.
@@ -59,13 +33,14 @@ type Plan struct {
 	Attach    bool
 	Sidecar   *Sidecar
 
+	// Exec is the job. See also JobCommand.
 	Exec                  procgroup.Command
-	NoRunEnv              bool
+	NoRunEnv, CutInput    bool
 	Stdin, Stdout, Stderr *os.File `json:"-"`
 	Detach                bool
 	LogDir                string
 
-	Until                        deadline
+	Until                        Deadline
 	Grace, LeaseTTL, IdleTimeout time.Duration
 	Health                       Health
 	Restart                      Restart
@@ -101,6 +76,34 @@ type Restart struct {
 
 // Enabled reports whether the command may be started more than once.
 func (r Restart) Enabled() bool { return r.OnFailure || r.Always }
+
+// NewReport returns the report of a run of which nothing is known yet.
+func (p *Plan) NewReport() outcome.Report {
+	return outcome.Report{ID: p.ID, Name: p.Name, Host: registry.Host()}
+}
+
+// Client returns a client of the sidecar.
+func (s *Sidecar) Client() *sidecar.Client {
+	return &sidecar.Client{Address: s.Address, Token: s.Token, AdmissionToken: s.AdmissionToken}
+}
+
+// Entry returns the registry's entry for p, as it is before the tree starts.
+func (p *Plan) Entry(supervisor procgroup.Identity) registry.Entry {
+	e := registry.Entry{
+		Store: p.StoreKey, Shared: p.Shared, Host: registry.Host(), Run: p.ID, Name: p.Name, Labels: p.Labels,
+		Attached: p.Attach, OnStop: p.OnStop != "", Lent: p.Exec.User != nil,
+		Grace: p.Grace.Milliseconds(), Guard: p.Guard, Supervisor: supervisor,
+		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{supervisor}},
+	}
+	if p.Collects {
+		e.Tree.Containment, e.Tree.Keepers = procgroup.Subreaper, append(e.Tree.Keepers, p.Guard)
+	}
+	return e
+}
+
+// OwnSession reports whether the command is kept from our terminal. Another
+// user's command could type into our shell through it.
+func (p *Plan) OwnSession() bool { return p.Detach || p.Exec.User != nil }
 
 // Files returns what the next process down the chain must be given.
 func (p *Plan) Files() launch.Files {

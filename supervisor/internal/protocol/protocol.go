@@ -13,7 +13,7 @@ import (
 )
 
 // Orders go down the chain from the Job through the guard to the supervisor,
-// and news comes back up. The end of a link means that a process has died.
+// and updates come back up. The end of a link means that a process has died.
 
 // An Order has one field set.
 type Order struct {
@@ -30,7 +30,7 @@ type Order struct {
 	Release bool
 }
 
-// Update has one field set, or none in answer to a ping.
+// An Update has one field set, or none in answer to a ping.
 type Update struct {
 	// Starting comes first, so that the guard knows that the command may have run.
 	Starting  bool
@@ -42,20 +42,22 @@ type Update struct {
 	Refused   *Error
 }
 
+// Started describes an attempt that has begun.
 type Started struct {
 	Entry    registry.Entry
 	Socket   string
 	Secret   string
-	Deadline deadline
+	Deadline Deadline
 }
 
-// A Error carries an error between processes, keeping what callers branch on.
+// An Error carries an error between processes, keeping what callers branch on.
 type Error struct {
 	Message string
 	Code    admission.Code
 	Start   *procgroup.StartError
 }
 
+// ToWire returns err as an Error, or nil for nil.
 func ToWire(err error) *Error {
 	if err == nil {
 		return nil
@@ -68,6 +70,7 @@ func ToWire(err error) *Error {
 	return w
 }
 
+// AsError undoes ToWire.
 func (w *Error) AsError() error {
 	switch {
 	case w == nil:
@@ -80,6 +83,7 @@ func (w *Error) AsError() error {
 	return errors.New(w.Message)
 }
 
+// GateError returns an error such as the gate gives.
 func GateError(code admission.Code, message string) error {
 	return &admission.Error{Code: code, Message: message}
 }

@@ -25,6 +25,8 @@ func Catch(to chan<- os.Signal, signals ...os.Signal) {
 	}
 }
 
+// InLeadersGroup reports whether group is that of the session's leader, where no
+// shell does job control.
 func InLeadersGroup(group int) bool {
 	session, err := unix.Getsid(0)
 	return err == nil && session == group

@@ -39,6 +39,7 @@ type Request struct {
 	// The rest is for the processes inside the run.
 	Who          bool
 	Hold         bool // until the connection closes
+	Spare        bool `json:",omitzero"` // the caller's OnStop, likewise
 	Claim        *admission.Claim
 	End          *admission.Ending // of Run
 	Kill         *outcome.Target

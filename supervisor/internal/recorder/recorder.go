@@ -4,45 +4,53 @@ package recorder
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-// Recorder records the end of a run, for whichever process is left to do it.
+// A Recorder closes one run's gate and stores its outcome.
 type Recorder struct {
 	Entry registry.Entry
-	// Gate returns errNotOurs if the run is not this tree's to close.
-	Gate func() (authority.Authority, error)
+	// gate returns errNotOurs if the run is not this tree's to close.
+	gate func() (*rungate.Gate, error)
 
-	closing  chan struct{} // closed when closeGate has finished; nil until it begins
+	closing  chan struct{} // closed when CloseGate has finished; nil until it begins
 	treeGone chan struct{}
-	overtook *protocol.Ending // set by closeGate
+	overtook *protocol.Ending // why the run was over already, if it was
 }
 
-var ErrNotOurs = errors.New("the run is not ours to close")
+var errNotOurs = errors.New("the run is not ours to close")
 
-// Open is for a guard, which cannot be sure that its supervisor got as
-// far as claiming the run.
+// New returns the recorder of a supervisor, whose gate is open.
+func New(entry registry.Entry, gate *rungate.Gate) *Recorder {
+	return &Recorder{Entry: entry, gate: func() (*rungate.Gate, error) {
+		if entry.Attached {
+			return nil, errNotOurs
+		}
+		return gate, nil
+	}}
+}
+
+// Open returns the recorder of a guard, which cannot be sure that its supervisor
+// got as far as claiming the run. The gate is opened at its first use.
 func Open(p *protocol.Plan, entry registry.Entry) *Recorder {
-	return &Recorder{Entry: entry, Gate: sync.OnceValues(func() (authority.Authority, error) {
+	return &Recorder{Entry: entry, gate: sync.OnceValues(func() (*rungate.Gate, error) {
 		if p.Attach {
-			return nil, ErrNotOurs
+			return nil, errNotOurs
 		}
 		ctx := context.Background()
-		gate, err := authority.OpenAuthority(p, ctx)
-		store, ok := gate.(*admission.Gate)
-		if !ok {
-			return gate, err // an enclosing supervisor checks for itself
+		gate, err := rungate.Open(ctx, p)
+		if err != nil || gate.Store == nil { // an enclosing supervisor checks for itself
+			return gate, err
 		}
-		if err := checkOwner(ctx, store, entry); err != nil {
+		if err := checkOwner(ctx, gate.Store, entry); err != nil {
 			return nil, errors.Join(err, gate.Close())
 		}
 		return gate, nil
@@ -52,61 +60,65 @@ func Open(p *protocol.Plan, entry registry.Entry) *Recorder {
 // checkOwner returns errNotOurs unless e's supervisor has claimed its run.
 func checkOwner(ctx context.Context, gate *admission.Gate, e registry.Entry) error {
 	run, err := gate.Run(ctx, e.Run)
-	if owner, _ := registry.Decode(run.Owner); owner.Supervisor == e.Supervisor {
+	owner, _ := registry.Decode(run.Owner)
+	if owner.Supervisor == e.Supervisor {
 		return nil
 	} else if err == nil || errors.Is(err, admission.ErrNotFound) {
-		return ErrNotOurs
+		return errNotOurs
 	}
 	return err
 }
 
-func (b *Recorder) Close() {
-	if gate, err := b.Gate(); err == nil {
+// Close closes the gate that Open opened.
+func (r *Recorder) Close() {
+	if gate, err := r.gate(); err == nil {
 		gate.Close()
 	}
 }
 
 // CloseGate ends the run in the background, so that a slow store delays no signal.
-func (b *Recorder) CloseGate(end protocol.Ending) {
-	b.closing, b.treeGone = make(chan struct{}), make(chan struct{})
+func (r *Recorder) CloseGate(end protocol.Ending) {
+	r.closing, r.treeGone = make(chan struct{}), make(chan struct{})
 	go func() {
-		defer close(b.closing)
-		if end.Committed { // ours is only a backstop, and would slow the signals
+		defer close(r.closing)
+		if end.Committed { // somebody else commits it, and a second commit now would slow the signals
 			select {
-			case <-b.treeGone:
+			case <-r.treeGone:
 				return
 			case <-time.After(50 * time.Millisecond):
 			}
 		}
-		if gate, err := b.Gate(); err == nil && (!end.Committed || !b.closed(gate)) {
-			b.overtook = b.endedEarlier(gate, end)
+		gate, err := r.gate()
+		if err == nil && (!end.Committed || !r.closed(gate)) {
+			r.overtook = r.endedEarlier(gate, end)
 			// If this fails, the commit of the outcome tries again and reports it.
-			_, _ = gate.End(context.Background(), b.Entry.Run, admission.Ending{Reason: string(end.Reason)})
+			_, _ = gate.End(context.Background(), r.Entry.Run, admission.Ending{Reason: string(end.Reason)})
 		}
 	}()
 }
 
 // closed reports whether the gate has the run's kill. Asking takes no lock, for
 // which all the supervisors of a halted host would otherwise queue.
-func (b *Recorder) closed(gate authority.Authority) bool {
-	standing, err := gate.Standing(context.Background(), b.Entry.Run)
+func (r *Recorder) closed(gate *rungate.Gate) bool {
+	standing, err := gate.Standing(context.Background(), r.Entry.Run)
 	return err == nil && standing.Over == admission.CodeKilled
 }
 
 // endedEarlier returns why the run was over before its tree's ending, if it
 // was. A command that exits because it has been denied has not completed, and
-// a supervisor that kill had to pass over was not simply lost.
-func (b *Recorder) endedEarlier(gate authority.Authority, end protocol.Ending) *protocol.Ending {
+// a supervisor whose tree a kill stopped by force was not simply lost.
+func (r *Recorder) endedEarlier(gate *rungate.Gate, end protocol.Ending) *protocol.Ending {
 	if end.Reason != outcome.Completed && end.Reason != outcome.SupervisorLost {
 		return nil
 	}
-	standing, err := gate.Standing(context.Background(), b.Entry.Run)
+	standing, err := gate.Standing(context.Background(), r.Entry.Run)
 	if err != nil {
 		return nil
 	}
 	earlier := protocol.EndingOf(standing)
 	// A lost supervisor stops renewing, and may have closed the run already.
-	if end.Reason == outcome.SupervisorLost && (standing.Reason == string(outcome.Completed) || standing.Over == admission.CodeLeaseExpired) {
+	ownDoing := standing.Reason == string(outcome.Completed) || standing.Over == admission.CodeLeaseExpired
+	if end.Reason == outcome.SupervisorLost && ownDoing {
 		return nil
 	}
 	return earlier
@@ -114,27 +126,28 @@ func (b *Recorder) endedEarlier(gate authority.Authority, end protocol.Ending) *
 
 // Conclude finishes the report of a tree that has been stopped, records it,
 // and withdraws the tree from the registry.
-func (b *Recorder) Conclude(report *outcome.Report, end protocol.Ending) {
-	if b.closing != nil {
-		close(b.treeGone)
-		<-b.closing
-	} else if gate, err := b.Gate(); err == nil {
-		b.overtook = b.endedEarlier(gate, end)
+func (r *Recorder) Conclude(report *outcome.Report, end protocol.Ending) {
+	if r.closing != nil {
+		close(r.treeGone)
+		<-r.closing
+	} else if gate, err := r.gate(); err == nil {
+		r.overtook = r.endedEarlier(gate, end)
 	}
-	if b.overtook != nil {
-		end = *b.overtook
+	if r.overtook != nil {
+		end = *r.overtook
 	}
 	protocol.Conclude(report, end)
-	switch recorded := b.Record(report); {
+	recorded := r.Record(report)
+	switch {
 	case !report.Stopped():
-		b.Entry.Keep(protocol.Survivors(*report))
+		r.Entry.Keep(protocol.Survivors(*report))
 	case recorded:
-		b.Entry.Remove()
+		r.Entry.Remove()
 	default:
-		b.Entry.Close(report.Encode())
+		r.Entry.Close(report.Encode())
 	}
 	if report.Proved && report.ProcessesStopped > 0 {
-		RemoveInside(b.Entry, registry.Unsupervised(b.Entry.Store))
+		RemoveInside(r.Entry, registry.Unsupervised(r.Entry.Store))
 	}
 }
 
@@ -151,12 +164,17 @@ func RemoveInside(outer registry.Entry, entries []registry.Entry) {
 
 // Record stores the report as the run's outcome, and reports whether nothing is
 // left to store.
-func (b *Recorder) Record(report *outcome.Report) bool {
-	gate, err := b.Gate()
-	if err == nil {
-		err = RecordOutcome(context.Background(), gate, b.Entry, *report)
+func (r *Recorder) Record(report *outcome.Report) bool {
+	stored := *report
+	// A nested run may be killed with its parent at any moment. If not, it records again.
+	if r.Entry.OnStop && r.Entry.Within != nil && stored.OnStop == nil && !stored.StartedAt.IsZero() {
+		stored.OnStop = &outcome.OnStop{Error: "it was not seen to finish"}
 	}
-	if err == nil || errors.Is(err, ErrNotOurs) {
+	gate, err := r.gate()
+	if err == nil {
+		err = RecordOutcome(context.Background(), gate, r.Entry, stored)
+	}
+	if err == nil || errors.Is(err, errNotOurs) {
 		return true
 	}
 	protocol.AddError(report, "the end of the run is not recorded", err)
@@ -187,10 +205,11 @@ func ListTrees(ctx context.Context, gate *admission.Gate) ([]registry.Entry, err
 	return open, err
 }
 
-// RecordOutcome also settles the runs nested in entry's tree whose own
-// deadbolt processes were killed with it.
-func RecordOutcome(ctx context.Context, gate authority.Authority, entry registry.Entry, report outcome.Report) error {
-	killed, err := gate.End(ctx, entry.Run, admission.Ending{Reason: string(report.Reason), Outcome: report.Encode(), Survivors: len(report.Survivors) > 0})
+// RecordOutcome stores the report of entry's run. It also stores one for each run
+// nested in that tree whose own deadbolt processes were killed with it.
+func RecordOutcome(ctx context.Context, gate rungate.Owner, entry registry.Entry, report outcome.Report) error {
+	end := admission.Ending{Reason: string(report.Reason), Outcome: report.Encode(), Survivors: len(report.Survivors) > 0}
+	killed, err := gate.End(ctx, entry.Run, end)
 	sweep := sync.OnceFunc(func() { RemoveInside(entry, registry.Unsupervised(entry.Store)) })
 	for _, run := range killed.Owned {
 		inner, _ := registry.Decode(run.Owner)
@@ -198,9 +217,13 @@ func RecordOutcome(ctx context.Context, gate authority.Authority, entry registry
 			continue
 		}
 		sweep()
-		settled := outcome.Report{ID: run.ID, Name: run.Name, Host: entry.Host, Containment: report.Containment, Proved: true, StartedAt: run.CreatedAt}
-		protocol.Conclude(&settled, protocol.Ending{Reason: outcome.Killed, Detail: fmt.Sprintf("stopped with run %s", entry.Run)})
-		_, endErr := gate.End(ctx, run.ID, admission.Ending{Outcome: settled.Encode()})
+		nested := outcome.Report{ID: run.ID, Name: run.Name, Host: entry.Host, StartedAt: run.CreatedAt}
+		nested.Containment, nested.Proved = report.Containment, true
+		if inner.OnStop {
+			nested.OnStop = &outcome.OnStop{Error: "not run, because its supervisor was killed with run " + entry.Run}
+		}
+		protocol.Conclude(&nested, protocol.Ending{Reason: outcome.Killed, Detail: "stopped with run " + entry.Run})
+		_, endErr := gate.End(ctx, run.ID, admission.Ending{Outcome: nested.Encode()})
 		err = errors.Join(err, endErr)
 	}
 	return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
@@ -53,41 +52,30 @@ func (s *supervision) serveControl(ctx context.Context, listener net.Listener) e
 }
 
 func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Link, req protocol.Request) (r protocol.Reply, err error) {
-	acknowledged := make(chan struct{})
-	acknowledge := func() {
-		select {
-		case <-acknowledged: // by the loop, which shows that it is alive
-		case <-s.finished.set:
-		}
-		_ = link.Send(protocol.Reply{})
-	}
 	switch {
 	case req.Stop != nil:
 		end := protocol.Ending{Reason: outcome.Killed, Now: req.Stop.Now, Committed: req.Stop.Committed}
 		if req.Stop.Reason == outcome.Halted || req.Stop.Reason == outcome.GuardLost {
 			end.Reason = req.Stop.Reason
 		}
-		s.post(func() {
-			s.end(end)
-			close(acknowledged)
-		})
-		acknowledge()
+		s.acknowledge(link, event{kind: stopOrdered, end: end})
 		fallthrough
 	case req.Await:
 		<-s.stopped.set
 		return protocol.Reply{Report: &s.stopped.report}, nil
 	case req.Sync:
-		s.post(func() { close(acknowledged) })
-		acknowledge()
+		s.acknowledge(link, event{kind: pinged})
 		return s.sync(ctx)
 	case req.Who:
 		return protocol.Reply{Parent: s.parentOf(conn)}, nil
 	}
 
 	caller, inside := s.peers.runOf(conn)
-	gate, isLocal := s.gate.(*admission.Gate)
+	gate := s.gate.Store
 	switch {
-	case !inside || !isLocal:
+	case inside && req.Spare:
+		err = s.spared.serve(conn, link)
+	case !inside || gate == nil:
 		err = errors.New("the caller is not inside this run")
 	case req.Kill != nil || req.Pause:
 		r.Stop, err = s.narrow(context.WithoutCancel(ctx), conn, gate, caller, req)
@@ -107,11 +95,21 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	return r, err
 }
 
+// acknowledge tells the caller once the loop has acted on e, which shows that it is alive.
+func (s *supervision) acknowledge(link *launch.Link, e event) {
+	e.handled = make(chan struct{})
+	s.post(e)
+	select {
+	case <-e.handled:
+	case <-s.finished.set:
+	}
+	_ = link.Send(protocol.Reply{}) // the caller may have gone
+}
+
 // parentOf returns the run of a caller that has found us above it, or nil if it
 // is certain that the caller is outside. One that cannot be traced is inside.
 func (s *supervision) parentOf(conn net.Conn) *protocol.ParentRun {
-	gate, isLocal := s.gate.(*admission.Gate)
-	if !isLocal { // the supervisor that has the store knows
+	if s.gate.Store == nil { // the supervisor that has the store knows
 		return nil
 	}
 	run, descends := s.peers.trace(conn)
@@ -127,21 +125,18 @@ func (s *supervision) parentOf(conn net.Conn) *protocol.ParentRun {
 	}
 	parent := &protocol.ParentRun{ID: cmp.Or(run, s.ID), Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
 	if !s.Shared {
-		parent.Store = gate.Paths()
+		parent.Store = s.gate.Store.Paths()
 	}
 	return parent
 }
 
 // sync answers once the tree is frozen, thawed or gone, as the gate would have it.
 func (s *supervision) sync(ctx context.Context) (protocol.Reply, error) {
-	settled := make(chan error, 1)
-	err := s.look(ctx, func() {
-		s.pause.settled = false // something may have woken the tree
-		s.pause.waiters = append(s.pause.waiters, settled)
-	})
+	applied := make(chan error, 1)
+	err := s.look(ctx, applied)
 	if err == nil {
 		select {
-		case err = <-settled:
+		case err = <-applied:
 		case <-s.stopped.set:
 		}
 	}

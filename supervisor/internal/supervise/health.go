@@ -16,22 +16,24 @@ import (
 // a pause, and while a slow starter is within its start period.
 func (s *supervision) checkHealth(ctx context.Context) error {
 	var err error
-	if tree := s.attempt.Load(); tree != nil {
-		s.watcher.sick.CompareAndSwap(nil, new(errors.New("it did not answer in time")))
-		if err = s.probe(ctx); ctx.Err() != nil {
+	tree := s.active.Load()
+	if tree != nil {
+		s.sick.CompareAndSwap(nil, new(errors.New("it did not answer in time")))
+		err = s.probe(ctx)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		starting := !tree.healthy.Load() && time.Since(tree.began) < s.Health.StartPeriod
 		if err == nil {
 			tree.healthy.Store(true)
-		} else if starting || s.attempt.Load() != tree {
+		} else if starting || s.active.Load() != tree {
 			err = nil
 		}
 	}
 	if err == nil {
-		s.watcher.sick.Store(nil)
+		s.sick.Store(nil)
 	} else {
-		s.watcher.sick.Store(&err)
+		s.sick.Store(&err)
 	}
 	return err
 }
@@ -40,13 +42,10 @@ func (s *supervision) probe(ctx context.Context) error {
 	if s.Health.URL != "" {
 		return probeURL(ctx, s.Health.URL, s.Health.Timeout)
 	}
-	cmd := procgroup.Command{
-		Args: []string{"/bin/sh", "-c", s.Health.Command},
-		Env:  s.Exec.Env, Dir: s.Exec.Dir, User: s.Exec.User, Containment: s.Exec.Containment,
-	}
-	s.asides.RLock()
-	defer s.asides.RUnlock()
-	return cleanup.RunAside(ctx, procgroup.Start, cmd, s.Health.Timeout)
+	cmd := s.JobCommand("/bin/sh", "-c", s.Health.Command)
+	s.chores.RLock()
+	defer s.chores.RUnlock()
+	return cleanup.RunToEnd(ctx, procgroup.Start, cmd, s.Health.Timeout)
 }
 
 // probeURL uses a new connection each time, no proxy, and follows no redirect.
@@ -61,12 +60,11 @@ func probeURL(ctx context.Context, address string, limit time.Duration) error {
 		return err
 	}
 	response, err := client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok && failure.Timeout() {
+	failure, _ := errors.AsType[*url.Error](err) // as all of Do's errors are
+	if failure != nil && failure.Timeout() {
 		return fmt.Errorf("timed out after %v", limit)
-	} else if ok {
+	} else if failure != nil {
 		return failure.Err // the URL may hold a secret
-	} else if err != nil {
-		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusBadRequest {

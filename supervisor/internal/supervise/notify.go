@@ -2,10 +2,8 @@ package supervise
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -28,23 +26,28 @@ func (s *supervision) notify(context.Context) error {
 	if s.OnRequest == "" {
 		return nil
 	}
-	protocol.Catch(make(chan os.Signal, 1), syscall.SIGPIPE) // or telling a closed pipe of a failure would end the run
 	var notifiers sync.WaitGroup
 	defer notifiers.Wait()
 	slots := make(chan struct{}, notifiersAtOnce)
-	notices, _ := s.gate.Watch(s.work, s.ID) // without them the safety net still works
+	notices, _ := s.gate.Changes(s.work, s.ID) // without them the safety net still works
 	told := map[string]bool{}
 	for {
-		if pending, err := s.gate.Inbox(s.work, s.ID); err == nil {
+		pending, err := s.gate.Inbox(s.work, s.ID)
+		if err == nil {
 			still := make(map[string]bool, len(pending))
 			for _, request := range pending {
-				if still[request.ID] = true; !told[request.ID] {
-					slots <- struct{}{}
-					notifiers.Go(func() {
-						defer func() { <-slots }()
-						s.runNotifier(request)
-					})
+				still[request.ID] = true
+				if told[request.ID] {
+					continue
 				}
+				slots <- struct{}{}
+				notifiers.Go(func() {
+					defer func() { <-slots }()
+					err := s.runNotifier(request)
+					if err != nil && s.work.Err() == nil {
+						s.warn("the notifier for request %s failed: %v", request.ID, err)
+					}
+				})
 			}
 			told = still
 		}
@@ -57,28 +60,21 @@ func (s *supervision) notify(context.Context) error {
 	}
 }
 
-func (s *supervision) runNotifier(request admission.InboxRequest) {
-	output := s.Exec.Stderr
-	err := func() error {
-		summary, err := json.Marshal(request)
-		if err != nil {
-			return err
-		}
-		input, err := cleanup.ScratchFile(append(summary, '\n'))
-		if err != nil {
-			return err
-		}
-		defer input.Close()
-		if err := os.Remove(input.Name()); err != nil {
-			return err
-		}
-		cmd := cleanup.OperatorCommand(s.Plan, s.OnRequest, input, output)
-		cmd.Env = protocol.SetEnv(cmd.Env, "DEADBOLT_REQUEST_ID="+request.ID)
-		s.asides.RLock()
-		defer s.asides.RUnlock()
-		return cleanup.RunAside(s.work, s.peers.startOutside, cmd, notifierTimeout)
-	}()
-	if err != nil && s.work.Err() == nil {
-		fmt.Fprintf(output, "deadbolt: the notifier for request %s failed: %v\n", request.ID, err)
+func (s *supervision) runNotifier(request admission.InboxRequest) error {
+	summary, err := json.Marshal(request)
+	if err != nil {
+		return err
 	}
+	input, err := cleanup.ScratchFile(append(summary, '\n'))
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+	if err := os.Remove(input.Name()); err != nil {
+		return err
+	}
+	cmd := s.OperatorCommand(s.OnRequest, input, s.Exec.Stderr, "DEADBOLT_REQUEST_ID="+request.ID)
+	s.chores.RLock()
+	defer s.chores.RUnlock()
+	return cleanup.RunToEnd(s.work, s.peers.startOutside, cmd, notifierTimeout)
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 )
 
 // freezeLimit bounds a freeze, during which every writer of the store waits.
@@ -15,7 +15,7 @@ const freezeLimit = 3 * time.Second
 type pause struct {
 	wanted  bool
 	frozen  bool               // perhaps only in part
-	settled bool               // the tree is as wanted, or err says why not
+	applied bool               // the tree is as wanted, or err says why not
 	cancel  context.CancelFunc // set while the tree is being frozen or thawed
 	err     error
 	waiters []chan<- error
@@ -23,7 +23,7 @@ type pause struct {
 
 func (p *pause) want(paused bool) {
 	if p.wanted != paused {
-		p.wanted, p.settled = paused, false
+		p.wanted, p.applied = paused, false
 	}
 }
 
@@ -33,16 +33,16 @@ func (p *pause) interrupt() {
 	}
 }
 
-// settlePause freezes or thaws the tree, one change at a time, and answers
+// applyPause freezes or thaws the tree, one change at a time, and answers
 // those who wait once it is as wanted.
-func (s *supervision) settlePause() {
+func (s *supervision) applyPause() {
 	p := &s.pause
 	switch {
 	case p.cancel != nil || s.phase == clearing:
 		return
 	case s.phase != running:
 		p.frozen, p.err = false, nil
-	case !p.settled && (p.wanted || p.frozen):
+	case !p.applied && (p.wanted || p.frozen):
 		s.changePause(p.wanted)
 		return
 	}
@@ -55,9 +55,9 @@ func (s *supervision) settlePause() {
 func (s *supervision) changePause(freeze bool) {
 	p, tree := &s.pause, s.current
 	ctx, cancel := context.WithCancel(context.Background())
-	p.cancel, p.settled, p.frozen = cancel, true, freeze
+	p.cancel, p.applied, p.frozen = cancel, true, freeze
 	if freeze {
-		s.attempt.Store(nil) // health and idle checks rest
+		s.active.Store(nil) // health and idle checks rest
 	}
 	go func() {
 		defer cancel()
@@ -67,24 +67,24 @@ func (s *supervision) changePause(freeze bool) {
 		} else {
 			tree.Thaw()
 		}
-		s.post(func() {
-			p.cancel, p.err = nil, err
-			if !freeze && s.phase == running {
-				s.attempt.Store(s.current)
-			}
-		})
+		s.post(event{kind: pauseChanged, err: err})
 	}()
 }
 
-// freeze holds the store's write lock meanwhile. A process of the tree that was
-// frozen with that lock would wedge every run.
+// freeze holds the store's write lock while it works, so that no process of the
+// tree is frozen with that lock, which would block every run.
 func (s *supervision) freeze(ctx context.Context, tree *attempt) (err error) {
 	freeze := func() {
 		ctx, cancel := context.WithTimeout(ctx, freezeLimit)
 		defer cancel()
 		err = tree.Freeze(ctx)
 	}
-	if err := s.gate.Hold(ctx, freeze); err != nil && !errors.Is(err, authority.ErrFrozenFromAbove) {
+	if s.gate.Owner == nil {
+		freeze()
+		return err
+	}
+	holdErr := s.gate.Hold(ctx, freeze)
+	if holdErr != nil && !errors.Is(holdErr, rungate.ErrFrozenFromAbove) {
 		freeze() // a store that is out of reach must not keep the tree running
 	}
 	return err

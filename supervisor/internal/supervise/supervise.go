@@ -4,92 +4,85 @@ package supervise
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/authority"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-// A phase is where a supervisor is in its life:
-//
-//	running ⇄ clearing → waiting → running …
-//	            ↓           ↓
-//	         recording → tidying → done
-//
-// Every way to recording goes through clearing, so nothing is reported as
-// stopped before Tree.Stop has returned.
-type phase int
-
-const (
-	running   phase = iota // the command runs, or is frozen
-	clearing               // its tree is being stopped
-	waiting                // there is no tree: before a start or a restart
-	recording              // the outcome is being stored
-	tidying                // the clean-up commands run
-	done
-)
-
-// Restarts back off from the first delay to the last, doubling. An attempt that
-// outlasts the last starts that afresh.
-const firstBackoff, lastBackoff = 100 * time.Millisecond, 30 * time.Second
-
 // A supervision is the state of the supervisor process. The goroutine in loop
-// owns it and never blocks. Others get slow work from it, and hand it results
-// through post.
+// owns it and never blocks. Other goroutines do the slow work, and post events.
 type supervision struct {
 	// Fixed before the loop starts.
 	*protocol.Plan
-	guard   protocol.Outbox
-	gate    authority.Authority
-	record  *registry.Record
-	log     *logfile.Log // nil unless detached
-	secret  string
-	granted time.Time // when the lease was asked for
-	events  chan func()
+	guard    protocol.Outbox
+	gate     *rungate.Gate
+	recorder *recorder.Recorder
+	record   *registry.Record
+	log      *logfile.Log // nil unless detached
+	secret   string
+	granted  time.Time // when the lease was asked for
+	events   chan event
 	// work ends when the run is to stop, and grace when the stop is to hurry or is over.
 	work, grace       context.Context
 	endWork, endGrace context.CancelFunc
-	stopped, finished latch
-	recorder          *recorder.Recorder
-	peers             peers
-	watcher           watcher
-	// asides is read-locked while a probe or a notifier runs. They end with work.
-	asides sync.RWMutex
+	// cleaning ends when an enclosing run can wait for OnStop no longer.
+	cleaning   context.Context
+	endCleanup context.CancelCauseFunc
+	sparers    []sparer
 
-	// Written by the loop and read by others.
-	attempt atomic.Pointer[attempt] // nil while nothing runs, or the run is paused
+	// Safe for any goroutine.
+	peers             peers
+	spared            sparedRuns
+	stopped, finished latch
+	// unusedAllow is the id of the call that allowed a start which has not happened yet.
+	unusedAllow atomic.Pointer[string]
+	// active is the attempt that health and idle checks judge. It is nil while
+	// nothing runs, or the run is paused.
+	active atomic.Pointer[attempt]
+	// sick is why the latest health check has not passed, or nil.
+	sick atomic.Pointer[error]
+	// looking keeps standings in order on their way to the loop.
+	looking sync.Mutex
+	// chores is read-locked during a probe, a notifier or the admission of a
+	// start, all of which end with work.
+	chores sync.RWMutex
 
 	// The loop's own.
-	phase       phase
-	entry       registry.Entry
-	report      outcome.Report
-	ending      *protocol.Ending
-	current     *attempt
-	last        *attempt // the latest that was cleared
-	exited      <-chan struct{}
-	interrupted bool
-	backoff     time.Duration
-	restartDue  bool
-	pause       pause
+	phase     phase
+	next      step
+	entry     registry.Entry
+	report    outcome.Report
+	ending    *protocol.Ending // set once the run is to stop
+	current   *attempt
+	last      *attempt // the latest that was cleared
+	noRestart bool
+	backoff   time.Duration
+	pause     pause
 }
 
-// An attempt is one start of the command.
-type attempt struct {
-	*procgroup.Tree
-	began   time.Time
-	healthy atomic.Bool // a check has passed
+func newSupervision(p *protocol.Plan, guard *launch.Link) *supervision {
+	s := &supervision{Plan: p, guard: protocol.Outbox{Link: guard}, report: p.NewReport(), events: make(chan event, 16)}
+	s.report.Proved = true // until something starts
+	s.stopped.set = make(chan struct{})
+	s.finished.set = make(chan struct{})
+	s.work, s.endWork = context.WithCancel(context.Background())
+	s.grace, s.endGrace = context.WithCancel(context.Background())
+	s.cleaning, s.endCleanup = context.WithCancelCause(context.Background())
+	s.spared.runs = map[procgroup.Identity]sparedRun{}
+	return s
 }
 
 // A latch holds a report from the moment that it exists.
@@ -103,76 +96,91 @@ func (l *latch) release(report outcome.Report) {
 	close(l.set)
 }
 
-// post has the loop call f.
-func (s *supervision) post(f func()) {
+// post hands an event to the loop, unless that has ended.
+func (s *supervision) post(e event) {
 	select {
-	case s.events <- f:
+	case s.events <- e:
 	case <-s.finished.set:
 	}
 }
 
-func (s *supervision) tell(n protocol.Update) { s.guard.Put(n) }
+func stopFor(reason outcome.Reason, detail string) event {
+	return event{kind: stopOrdered, end: protocol.Ending{Reason: reason, Detail: detail}}
+}
 
+// loop turns all that happens into events, until the run is done.
 func (s *supervision) loop(orders <-chan protocol.Order, signals <-chan os.Signal) {
 	alarm := s.Until.Alarm()
 	for s.phase != done {
-		var handleChanged <-chan struct{}
+		var exited, handleChanged <-chan struct{}
 		var suspended <-chan syscall.Signal
 		if s.phase == running {
-			handleChanged, suspended = s.current.HandleChanged(), s.current.Suspended()
+			exited, handleChanged, suspended = s.current.Exited(), s.current.HandleChanged(), s.current.Suspended()
 		}
-		exited := false
+		e := event{kind: pinged}
 		select {
-		case f := <-s.events:
-			f()
+		case e = <-s.events:
 		case o, open := <-orders:
-			if !open {
-				orders, o = nil, protocol.Order{Stop: &protocol.Ending{Reason: outcome.GuardLost, Detail: "the process that started the run died"}}
+			if open {
+				e = s.eventOf(o)
+			} else {
+				orders = nil
+				e = stopFor(outcome.GuardLost, "the process that started the run died")
 			}
-			s.obey(o)
 		case sig := <-signals:
-			s.end(protocol.Ending{Reason: outcome.Signalled, Signal: sig.(syscall.Signal)})
-		case <-s.exited:
-			exited = true
+			e = event{kind: stopOrdered, end: protocol.Ending{Reason: outcome.Signalled, Signal: sig.(syscall.Signal)}}
+		case <-exited:
+			e = event{kind: leaderExited}
 		case <-handleChanged:
 			s.publish()
 		case sig := <-suspended:
-			s.tell(protocol.Update{Suspended: sig})
+			s.guard.Put(protocol.Update{Suspended: sig})
 		case <-alarm:
 		}
-		// Pings and the watcher bring us here often enough to notice sleep.
+		// The alarm does not count time asleep. Pings bring us here often enough for that.
 		if s.Until.Passed() {
-			s.end(protocol.Ending{Reason: outcome.DeadlinePassed})
+			s.handle(stopFor(outcome.DeadlinePassed, ""))
 		}
-		if exited {
-			s.leaderExited()
-		}
+		s.handle(e)
 		s.advance()
 	}
 }
 
-func (s *supervision) obey(o protocol.Order) {
+// eventOf returns the event that an order stands for. It answers a ping.
+func (s *supervision) eventOf(o protocol.Order) event {
 	switch {
-	case o.Ping:
-		s.tell(protocol.Update{})
 	case o.Stop != nil:
-		s.end(*o.Stop)
+		return event{kind: stopOrdered, end: *o.Stop}
 	case o.Continued:
-		s.pause.settled = false
+		return event{kind: continued}
 	case o.Interrupted:
-		if s.interrupted = true; s.phase == waiting {
-			s.end(protocol.Ending{Reason: outcome.Completed})
-		}
-	case o.GroupSignal == syscall.SIGTSTP:
-		if s.current != nil {
-			_ = s.current.SignalGroup(syscall.SIGTSTP) // it may have just exited
-		}
-		s.tell(protocol.Update{Suspended: syscall.SIGTSTP}) // the guard waits for this, between attempts too
-	case s.current == nil || o.GroupSignal == syscall.SIGCONT && s.pause.wanted:
+		return event{kind: interrupted}
 	case o.Signal != 0:
-		_ = s.current.Signal(o.Signal) // it may have just exited
+		return event{kind: signalled, signal: o.Signal}
 	case o.GroupSignal != 0:
-		_ = s.current.SignalGroup(o.GroupSignal)
+		return event{kind: signalled, signal: o.GroupSignal, toGroup: true}
+	}
+	s.guard.Put(protocol.Update{})
+	return event{kind: pinged}
+}
+
+func (s *supervision) handle(e event) {
+	transitions[e.kind][s.phase](s, e)
+	if e.handled != nil {
+		close(e.handled)
+	}
+}
+
+// advance takes whatever step the state now allows.
+func (s *supervision) advance() {
+	if s.phase == waiting && s.ending == nil && !s.pause.wanted {
+		s.takeStep()
+	}
+	s.applyPause()
+	if s.phase == waiting && s.ending != nil {
+		s.phase = finishing
+		s.endGrace()
+		go s.finish(s.report, *s.ending, s.last)
 	}
 }
 
@@ -187,6 +195,7 @@ func (s *supervision) end(e protocol.Ending) {
 	s.ending = &e
 	s.endWork() // admissions are denied from here on
 	s.report.StoppingAt = time.Now().UTC()
+	s.DiscardInput()
 	if s.phase == running {
 		if e.Reason == outcome.Signalled && e.Signal != syscall.SIGTERM {
 			_ = s.current.Signal(e.Signal) // it may have just exited
@@ -197,79 +206,33 @@ func (s *supervision) end(e protocol.Ending) {
 	if s.current != nil && !s.current.Empty() {
 		s.recorder.CloseGate(e)
 	}
-	s.tell(protocol.Update{Stopping: &e})
-}
-
-func (s *supervision) leaderExited() {
-	switch {
-	case s.phase != running:
-	case s.Restart.Enabled():
-		s.clear() // whether this is the end depends on the exit status
-	default:
-		s.end(protocol.Ending{Reason: outcome.Completed})
-	}
+	s.guard.Put(protocol.Update{Stopping: &e})
 }
 
 // clear stops the current attempt's tree.
 func (s *supervision) clear() {
-	s.phase, s.exited = clearing, nil
-	s.attempt.Store(nil)
+	s.phase = clearing
+	s.active.Store(nil)
 	s.pause.interrupt()
-	tree := s.current
+	tree, reason := s.current, outcome.Completed
+	if s.ending != nil {
+		reason = s.ending.Reason
+	}
 	go func() {
-		result := tree.Stop(s.grace, s.Grace)
-		s.post(func() { s.cleared(result) })
+		s.post(event{kind: treeCleared, result: s.stopTree(tree, reason)})
 	}()
 }
 
-func (s *supervision) cleared(result procgroup.Result) {
-	protocol.AddStop(&s.report, s.current.Handle().Containment, result)
-	lasted := time.Since(s.current.began)
-	s.phase, s.last, s.current = waiting, s.current, nil
-	if s.ending != nil {
-		return
-	}
-	if s.interrupted || !wanted(s.Restart, s.report) {
-		s.end(protocol.Ending{Reason: outcome.Completed})
-		return
-	}
-	if s.backoff = min(2*s.backoff, lastBackoff); s.backoff == 0 || lasted > lastBackoff {
-		s.backoff = firstBackoff
-	}
-	time.AfterFunc(s.backoff, func() { s.post(func() { s.restartDue = true }) })
-}
-
-// wanted reports whether to start again after the attempt that last describes.
-func wanted(r protocol.Restart, last outcome.Report) bool {
-	failed := last.CommandExitCode == nil || *last.CommandExitCode != 0
-	return last.Stopped() && (r.Always || r.OnFailure && failed) && (r.Limit == 0 || last.Restarts < r.Limit)
-}
-
-// advance takes whatever step the state now allows.
-func (s *supervision) advance() {
-	if s.phase == waiting && s.ending == nil && s.restartDue && !s.pause.wanted {
-		s.restartDue = false
-		s.report.Restarts++
-		if err := s.start(); err != nil {
-			s.end(protocol.LaunchFailed(err))
-		}
-	}
-	s.settlePause()
-	if s.phase == waiting && s.ending != nil {
-		s.phase = recording
-		s.endGrace()
-		go s.conclude(s.report, *s.ending, s.last)
-	}
-}
-
-// conclude records first and announces second.
-func (s *supervision) conclude(report outcome.Report, end protocol.Ending, last *attempt) {
-	// What a probe or a notifier could not stop has fallen to us once it has ended.
-	s.asides.Lock()
+// finish records the outcome, then announces it, then cleans up.
+func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *attempt) {
+	// A probe or a notifier may leave processes, which fall to us when it ends.
+	s.chores.Lock()
 	report.Proved = report.Proved && (last == nil || last.Empty())
-	s.asides.Unlock()
+	s.chores.Unlock()
+	s.withholdStart()
+	s.announceCleanup()
 	if s.Restart.Enabled() {
-		_ = launch.Release(0, 1) // kept until now for the next attempt
+		s.ReleaseStreams() // kept until now for the next attempt
 	}
 	if s.log != nil {
 		report.LogBytesDropped = s.log.Close()
@@ -277,24 +240,11 @@ func (s *supervision) conclude(report outcome.Report, end protocol.Ending, last 
 	s.record.Release()
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
-	s.post(func() { s.phase = tidying })
 	if s.OnStop != "" || len(s.Finally) > 0 {
-		s.tell(protocol.Update{Stopped: new(report)}) // a copy, as it is sent while they run
+		s.guard.Put(protocol.Update{Stopped: new(report)}) // a copy, as it is sent while they run
 	}
-	cleanup.AfterStop(s.Plan, &report, s.recorder)
-	s.post(func() { s.phase, s.report = done, report })
-}
-
-// apply acts on what the gate says of the run.
-func (s *supervision) apply(standing admission.Standing) {
-	s.pause.want(standing.Paused)
-	if end := protocol.EndingOf(standing); end != nil {
-		stop := s.watcher.explain(*end)
-		stop.Now, stop.Committed = standing.Hurried, standing.Over == admission.CodeKilled
-		s.end(stop)
-	} else if s.Tool != "" && standing.Clipped(s.Tool) {
-		s.end(protocol.Ending{Reason: outcome.Clipped, Detail: "tool " + s.Tool + " was clipped"})
-	}
+	cleanup.AfterStop(s.cleaning, s.Plan, &report, s.recorder)
+	s.post(event{kind: finished, report: report})
 }
 
 // publish updates the registry, for whoever may have to stop the tree without us.
@@ -303,4 +253,9 @@ func (s *supervision) publish() {
 	s.entry.Tree = s.current.Handle()
 	s.entry.Tree.Keepers = keepers
 	s.record.Update(s.entry)
+}
+
+// warn tells the user of a failure that does not end the run.
+func (s *supervision) warn(format string, args ...any) {
+	fmt.Fprintf(s.Exec.Stderr, "deadbolt: "+format+"\n", args...)
 }

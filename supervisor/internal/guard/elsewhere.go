@@ -15,18 +15,19 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-// The two names share no word, so that one kill by name does not take both.
 func guardHelper() launch.Helper { return launch.Helper{Name: "deadbolt-guard", Main: guardMain} }
 
-func init() {
+// TakeOver runs the guard or the supervisor, and exits, if this process was
+// started as one of them.
+func TakeOver() {
 	guardHelper().TakeOver()
 	supervise.Helper().TakeOver()
 }
 
-// Elsewhere is guardRun in a process of its own, for a caller that has
+// Elsewhere is Run in a process of its own, for a caller that has
 // other children or will not stay.
-func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- protocol.Update) {
-	defer close(reports)
+func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- protocol.Update) {
+	defer close(updates)
 	files := p.Files()
 	if p.Detach {
 		files[0], files[1], files[2] = nil, nil, nil
@@ -34,13 +35,13 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- pr
 	pid, link, err := guardHelper().Start(&syscall.SysProcAttr{Setpgid: !p.Detach, Setsid: p.Detach}, files)
 	if err != nil {
 		cleanup.Abandon(p, err)
-		reports <- protocol.Update{Refused: protocol.ToWire(err)}
+		updates <- protocol.Update{Refused: protocol.ToWire(err)}
 		return
 	}
-	defer reap(pid)
+	defer launch.Reap(pid)
 	defer link.Close()
 	guard, _ := procgroup.Identify(pid) // if this fails, so does the guard
-	// Errors in sending are dropped: if the guard is gone, its news ends.
+	// Errors in sending are dropped: if the guard is gone, its updates end.
 	_ = link.Send(protocol.Order{Plan: p})
 
 	// A frozen guard would pass on neither orders nor the end.
@@ -57,34 +58,35 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, reports chan<- pr
 			}
 		case o := <-orders:
 			_ = link.Send(o)
-		case n, open := <-fromGuard:
+		case u, open := <-fromGuard:
 			if !open {
 				fromGuard = nil
 				continue
 			}
-			if n.Started != nil && last == nil {
-				awaited, err = protocol.Dial(context.Background(), n.Started.Entry.ControlSocket(), protocol.Request{Await: true})
+			if u.Started != nil && last == nil {
+				awaited, err = protocol.Dial(context.Background(), u.Started.Entry.ControlSocket(), protocol.Request{Await: true})
 				if err == nil {
 					defer awaited.Close()
 				}
 			}
-			if n.Started != nil {
-				if last = n.Started; p.Detach {
+			if u.Started != nil {
+				last = u.Started
+				if p.Detach {
 					_ = link.Send(protocol.Order{Release: true})
 				}
 			}
-			finished = finished || n.Done != nil || n.Refused != nil
-			reports <- n
+			finished = finished || u.Done != nil || u.Refused != nil
+			updates <- u
 		}
 	}
 	switch {
 	case finished:
 	case last == nil:
-		reports <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
+		updates <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
 	default: // the supervisor is stopping the tree, and we wait for it
-		reports <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
+		updates <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
 		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, func() {}, awaited.Report)
-		reports <- protocol.Update{Done: &report}
+		updates <- protocol.Update{Done: &report}
 	}
 }
 
@@ -97,13 +99,15 @@ func guardMain(parent *launch.Link) {
 	if p.Detach {
 		_ = launch.Release() // whoever reads them must not wait for the run
 	}
-	orders, reports := make(chan protocol.Order, 16), make(chan protocol.Update, 16)
+	orders, updates := make(chan protocol.Order, 16), make(chan protocol.Update, 16)
 	signals := protocol.StopSignals() // before there is a tree to lose
-	go Run(p, nil, orders, reports)
+	go Run(p, nil, orders, updates)
 	go func() {
 		released := false
 		for o := range launch.Messages[protocol.Order](parent) {
-			if released = released || o.Release; !o.Release {
+			if o.Release {
+				released = true
+			} else {
 				orders <- o
 			}
 		}
@@ -118,10 +122,10 @@ func guardMain(parent *launch.Link) {
 	}()
 	toParent := protocol.Outbox{Link: parent}
 	defer toParent.Flush()
-	for n := range reports {
-		if n.Started != nil {
-			_ = launch.Release(0, 1)
+	for u := range updates {
+		if u.Started != nil {
+			p.ReleaseStreams()
 		}
-		toParent.Put(n)
+		toParent.Put(u)
 	}
 }

@@ -1,0 +1,98 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
+)
+
+// makePlan returns a plan even with an error, for the report.
+func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protocol.Plan, error) {
+	err := cfg.Validate()
+	cfg.complete()
+	p := &protocol.Plan{
+		ID: cmp.Or(cfg.ID, NewID()), Name: cfg.Name, Labels: cfg.Labels, Policy: cfg.Policy, Tool: cfg.Tool,
+		ApprovalWait: cfg.ApprovalWait, OnRequest: cfg.OnRequest,
+		Store: cfg.Store, Attach: cfg.Attach, Sidecar: (*protocol.Sidecar)(cfg.Sidecar),
+		NoRunEnv: cfg.NoRunEnv, CutInput: cfg.CutInput, Stdin: cfg.Stdin, Stdout: cfg.Stdout, Stderr: cfg.Stderr, Detach: cfg.Detach,
+		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
+		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
+		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Scratch: cfg.Scratch, Finally: cfg.Finally, Report: cfg.Report,
+	}
+	if err != nil {
+		return p, err
+	}
+	if p.Report != nil {
+		p.ReportFD, p.ReportPath = int(p.Report.Fd()), cleanup.PathOfReport(p.Report)
+	}
+	if err := findStore(ctx, p); err != nil {
+		return p, err
+	}
+	cfg.Store = p.Store
+	if cfg.Dedicated {
+		protocol.HideSecrets(p.Store)
+	}
+	if p.OnStop != "" || p.OnRequest != "" {
+		p.OperatorEnv = without(os.Environ(), protocol.Secrets(p.Store))
+	}
+
+	account, err := cfg.account()
+	if err != nil {
+		return p, err
+	}
+	notice, err := cfg.installHook(ctx, account)
+	p.Scratch, p.Finally = cfg.Scratch, cfg.Finally
+	if err != nil {
+		return p, err
+	}
+	if notice != "" && cfg.Notice != nil {
+		cfg.Notice(notice)
+	}
+	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
+	if cfg.Dedicated && !p.Detach {
+		p.Exec.Step.PIDVariables = namingThisProcess(p.Exec.Env)
+	}
+	p.Exec.User, err = credentialOf(account)
+	if err != nil {
+		return p, err
+	}
+	if tty != nil && !p.OwnSession() {
+		p.Exec.JoinGroup = syscall.Getpgrp()
+	}
+	return p, p.Exec.Check()
+}
+
+// findStore decides where the run is recorded, and whether it is nested.
+func findStore(ctx context.Context, p *protocol.Plan) error {
+	if p.Sidecar != nil {
+		return nil
+	}
+	parent, err := control.FindParentRun(ctx, p.Store)
+	if err == nil && parent == nil && p.Store == (admission.Paths{}) {
+		p.Store, err = admission.PathsFromEnv()
+	}
+	if err != nil {
+		return err
+	}
+	if parent != nil {
+		p.Enclosing, p.StoreKey, p.Shared = parent.Socket, parent.StoreKey, parent.Shared
+		p.Store = cmp.Or(parent.Store, p.Store)
+	} else {
+		p.StoreKey, p.Shared = p.Store.Key(), p.Store.Shared()
+	}
+	if p.Detach {
+		var logs string
+		logs, err = logfile.Folder(p.Store, p.StoreKey)
+		p.LogDir = logfile.Dir(logs, p.ID)
+	}
+	return err
+}
