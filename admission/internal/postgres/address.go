@@ -57,7 +57,8 @@ func ParseAddress(s string) (Address, error) {
 		login, server = "", rest
 	}
 	if strings.ContainsAny(login, "/?") || strings.Contains(server, "@") {
-		return nil, errors.New("it has an '@' that does not end the login; in a user name or a password write '@' as %40, '/' as %2F and '?' as %3F")
+		return nil, errors.New("it has an '@' that does not end the login; " +
+			"in a user name or a password write '@' as %40, '/' as %2F and '?' as %3F")
 	}
 	if strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r == 0x7f }) {
 		return nil, errors.New("it holds a space, a line break or another control character; remove that, or write a space as %20")
@@ -76,7 +77,10 @@ func ParseAddress(s string) (Address, error) {
 		}
 		hosts, ports = append(hosts, host), append(ports, port)
 	}
-	pairs := []string{"user=" + user, "password=" + password, "host=" + strings.Join(hosts, ","), "port=" + strings.Join(ports, ","), "dbname=" + database}
+	pairs := []string{
+		"user=" + user, "password=" + password, "dbname=" + database,
+		"host=" + strings.Join(hosts, ","), "port=" + strings.Join(ports, ","),
+	}
 	if query != "" {
 		pairs = append(pairs, strings.Split(strings.TrimSuffix(query, "&"), "&")...)
 	}

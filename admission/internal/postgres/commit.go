@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -11,41 +12,38 @@ import (
 // bulkSize is the length from which a commit may take longer than answerLimit.
 const bulkSize = 64 << 10
 
-// commit writes the changes and ends the transaction, in one message.
-func (t *tx) commit(changes *store.Changes) error {
-	s := &script{sql: append(make([]byte, 0, 1024), t.begin...)}
-	t.write(s, changes)
-	if err := errors.Join(s.err, t.ctx.Err()); err != nil {
+// commit sends what is still to be written and ends the transaction, in one message.
+func (t *tx) commit() error {
+	if !t.wrote && len(t.wake) == 0 {
+		return nil
+	}
+	if err := t.ctx.Err(); err != nil {
 		return err
 	}
-	wrote := len(s.sql) > len(t.begin)
-	if wrote {
-		s.add("COMMIT;")
-	} else {
-		s.add("ROLLBACK;")
-	}
+	s := &t.unsent
+	s.add("COMMIT;")
 	// Notices follow in a transaction of their own. One that sends any holds a
 	// lock of the whole server while it commits, and so while the disk works.
-	if len(changes.Wake) > 0 {
+	if len(t.wake) > 0 {
 		channels := []string{channelOf("")}
-		for _, root := range changes.Wake {
+		for _, root := range t.wake {
 			channels = append(channels, channelOf(root))
 		}
 		s.add("SELECT 'committed';SELECT count(pg_notify(c,'')) FROM unnest(?) c", channels)
 	}
 	limit := answerLimit
-	if len(s.sql) > bulkSize || len(changes.DropRecords) > 0 {
+	if len(s.sql) > bulkSize || t.bulk {
 		limit = bulkLimit
 	}
 	// To give up now would only leave the result unknown.
-	rows, err := t.c.query(context.WithoutCancel(t.ctx), limit, string(s.sql))
+	rows, err := t.c.query(context.WithoutCancel(t.ctx), limit, t.begin+string(s.sql))
 	for _, row := range rows {
 		if row.text(0) == "committed" {
 			return nil
 		}
 	}
 	// Only an error that leaves the session alive proves that nothing was committed.
-	if f := faultOf(err); f != nil && wrote {
+	if f := faultOf(err); f != nil && t.wrote {
 		f.doubt = t.c.pg.IsClosed() && !f.conflict()
 	}
 	return err
@@ -55,6 +53,7 @@ func (t *tx) commit(changes *store.Changes) error {
 type script struct {
 	sql   []byte
 	calls int // in the last statement
+	rows  int // that the statements will return
 	err   error
 }
 
@@ -66,6 +65,7 @@ func (s *script) call(function string, args ...any) {
 	const most = 64
 	if s.calls%most == 0 {
 		s.sql = append(s.sql, "SELECT "...)
+		s.rows++
 	} else {
 		s.sql[len(s.sql)-1] = ','
 	}
@@ -78,7 +78,21 @@ func (s *script) encode(row any) string {
 	return string(doc)
 }
 
-func (t *tx) write(s *script, changes *store.Changes) {
+// write queues the statements for changes. They go with the next message, so the
+// later jobs of a transaction see them at no cost of a round trip.
+func (t *tx) write(changes *store.Changes) {
+	s := &t.unsent
+	before := len(s.sql)
+	t.writeRows(s, changes)
+	for _, run := range slices.Concat(changes.Runs, changes.Meters) {
+		t.runs[run.ID] = new(*run)
+	}
+	t.wrote = t.wrote || len(s.sql) > before
+	t.bulk = t.bulk || len(changes.DropRecords) > 0
+	t.wake = append(t.wake, changes.Wake...)
+}
+
+func (t *tx) writeRows(s *script, changes *store.Changes) {
 	for _, p := range changes.DropRecords {
 		s.add("WITH gone AS (DELETE FROM deadbolt.records WHERE chain=? AND seq<=? RETURNING seq,run),"+
 			"ids AS (DELETE FROM deadbolt.calls WHERE seq=ANY(ARRAY(SELECT seq FROM gone))) "+

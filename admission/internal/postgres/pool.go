@@ -18,14 +18,17 @@ const (
 	probeEvery = 200 * time.Millisecond
 )
 
-var errClosed = errors.New("the gate is closed")
+var (
+	errClosed = errors.New("the gate is closed")
+	errBusy   = &fault{text: "every connection of this process stayed busy; the server is overloaded, or a run is locked"}
+)
 
 // with lends use a connection. It calls use again only if the first call is
 // known to have changed nothing, and failed for a reason that passes.
 func (s *Store) with(ctx context.Context, p store.Priority, use func(*conn) error) error {
 	giveUp := time.Now().Add(s.cfg.LockWait)
 	for {
-		again, err := s.attempt(ctx, p, giveUp, use)
+		again, err := s.attempt(ctx, p, use)
 		f := faultOf(err)
 		switch {
 		case f == nil:
@@ -36,14 +39,14 @@ func (s *Store) with(ctx context.Context, p store.Priority, use func(*conn) erro
 	}
 }
 
-func (s *Store) attempt(ctx context.Context, p store.Priority, giveUp time.Time, use func(*conn) error) (again bool, err error) {
+func (s *Store) attempt(ctx context.Context, p store.Priority, use func(*conn) error) (again bool, err error) {
 	if p == store.Routine {
-		if err := join(ctx, s.routine, giveUp); err != nil {
+		if err := s.join(ctx, s.routine); err != nil {
 			return false, err
 		}
 		defer func() { <-s.routine }()
 	}
-	if err := join(ctx, s.turns, giveUp); err != nil {
+	if err := s.join(ctx, s.turns); err != nil {
 		return false, err
 	}
 	crowded := false
@@ -59,7 +62,8 @@ func (s *Store) attempt(ctx context.Context, p store.Priority, giveUp time.Time,
 	defer s.background.Done()
 	if c == nil {
 		var extra bool
-		if c, extra, err = s.connect(ctx); err != nil {
+		c, extra, err = s.connect(ctx)
+		if err != nil {
 			switch f := faultOf(err); {
 			case ctx.Err() != nil:
 				return false, ctx.Err()
@@ -76,6 +80,9 @@ func (s *Store) attempt(ctx context.Context, p store.Priority, giveUp time.Time,
 	defer s.giveBack(c)
 	err = use(c)
 	f := faultOf(err)
+	if f == nil {
+		s.served.Add(1)
+	}
 	if f == nil || s.noteSilence(f) || f.doubt || f.final {
 		return false, err
 	}
@@ -83,24 +90,26 @@ func (s *Store) attempt(ctx context.Context, p store.Priority, giveUp time.Time,
 	return f.conflict() || c.pg.IsClosed() && !c.rested.IsZero(), err
 }
 
-// join waits for room in a queue.
-func join(ctx context.Context, queue chan<- struct{}, giveUp time.Time) error {
+// join waits for room in a queue, for as long as the queue moves: a distant
+// server is slow, but it is not away.
+func (s *Store) join(ctx context.Context, queue chan<- struct{}) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	select {
-	case queue <- struct{}{}:
-		return nil
-	default:
+	for start := time.Now(); time.Since(start) < bulkLimit; {
+		served := s.served.Load()
+		select {
+		case queue <- struct{}{}:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(s.cfg.LockWait):
+		}
+		if s.served.Load() == served {
+			break
+		}
 	}
-	select {
-	case queue <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(time.Until(giveUp)):
-		return &fault{text: "every connection of this process stayed busy; the server is overloaded, or a run is locked"}
-	}
+	return errBusy
 }
 
 // borrow returns an idle connection, or nil if the caller is to open one.
@@ -131,12 +140,14 @@ func (s *Store) giveBack(c *conn) {
 		c.close()
 		return
 	}
-	if c.rested = time.Now(); len(c.channels) > 0 {
+	c.rested = time.Now()
+	if len(c.channels) > 0 {
 		c.park()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.idle = append(s.idle, c); len(s.idle) > 1 {
+	s.idle = append(s.idle, c)
+	if len(s.idle) > 1 {
 		s.startTending()
 	}
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/quiet"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -50,14 +49,16 @@ type Store struct {
 	routine chan struct{} // taken before a turn, so that urgent callers queue only behind each other
 	open    atomic.Int32  // connections, with those that are being opened
 	begun   atomic.Bool   // Open has succeeded
+	served  atomic.Int64  // calls that the server has seen through
 
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup // counts borrowed connections too
 
 	mu      sync.Mutex
-	idle    []*conn // the last used is last
-	down    error   // why calls fail at once, while the server is silent
+	idle    []*conn           // the last used is last
+	down    error             // why calls fail at once, while the server is silent
+	queues  map[string][]*job // by run; an entry, even an empty one, has serve running
 	topics  map[string]*topic
 	tending bool      // tend is running
 	reading int64     // the server's clock
@@ -71,13 +72,14 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		cfg: cfg, name: address.String(), topics: map[string]*topic{},
+		cfg: cfg, name: address.String(), queues: map[string][]*job{}, topics: map[string]*topic{},
 		turns: make(chan struct{}, cfg.Connections), routine: make(chan struct{}, cfg.Connections),
 	}
-	if s.server, err = configure(cfg.URL, address); err != nil {
+	s.server, err = configure(cfg.URL, address)
+	if err != nil {
 		return nil, err
 	}
-	s.server.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) { s.poke(n.Channel) }
+	s.server.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) { s.notify(n.Channel) }
 	s.life, s.end = context.WithCancel(context.Background())
 	if err := s.with(ctx, store.Urgent, func(c *conn) error { return prepare(ctx, c) }); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -109,26 +111,6 @@ func (s *Store) View(ctx context.Context, read func(store.Reader) error) error {
 			f.final = true // read has seen rows, and is not to see them twice
 		}
 		return err
-	})
-}
-
-// Update implements store.Store. Every commit is synced, whatever it asks for:
-// the clients of a server live on when it crashes, and act on what it told them.
-func (s *Store) Update(ctx context.Context, p store.Priority, change func(store.Tx) (*store.Changes, error)) error {
-	return s.with(ctx, p, func(c *conn) error {
-		quiet.Enter()
-		defer quiet.Leave()
-		r, err := s.newReader(ctx, c, "READ COMMITTED", holdLimit)
-		if err != nil {
-			return err
-		}
-		t := &tx{reader: *r, held: map[string]bool{}, runs: map[string]*store.Run{}}
-		defer c.rollback()
-		changes, err := change(t)
-		if err != nil {
-			return err
-		}
-		return t.commit(changes)
 	})
 }
 

@@ -14,13 +14,14 @@ const recordPage = 4096
 // reader implements store.Reader. Its transaction begins with the first query,
 // in the same round trip.
 type reader struct {
-	ctx   context.Context
-	s     *Store
-	c     *conn
-	begin string // until it is sent
-	now   int64
-	loads int                   // queries answered
-	line  map[string]*store.Run // the ancestors that came with a run
+	ctx    context.Context
+	s      *Store
+	c      *conn
+	begin  string // until it is sent
+	unsent script // the writes of a tx, which go before its next query
+	now    int64
+	loads  int                   // queries answered
+	line   map[string]*store.Run // the ancestors that came with a run
 }
 
 func (s *Store) newReader(ctx context.Context, c *conn, mode string, hold time.Duration) (*reader, error) {
@@ -35,9 +36,12 @@ func (s *Store) newReader(ctx context.Context, c *conn, mode string, hold time.D
 }
 
 func (r *reader) query(limit time.Duration, sql string, args ...any) ([]row, error) {
-	begin := r.begin
-	r.begin = ""
-	rows, err := r.c.query(r.ctx, limit, string(appendBound([]byte(begin), sql, args...)))
+	begin, writes := r.begin, r.unsent
+	r.begin, r.unsent = "", script{err: writes.err}
+	rows, err := r.c.query(r.ctx, limit, begin+string(appendBound(writes.sql, sql, args...)))
+	if err != nil && len(writes.sql) > 0 {
+		r.unsent.err = err // even if the caller goes on, the writes are lost
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +50,7 @@ func (r *reader) query(limit time.Duration, sql string, args ...any) ([]row, err
 		r.now, rows = rows[0].integer(0), rows[1:]
 		r.s.setClock(r.now)
 	}
-	return rows, nil
+	return rows[writes.rows:], nil
 }
 
 func (r *reader) Now() store.Time {

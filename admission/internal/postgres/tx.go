@@ -16,6 +16,10 @@ type tx struct {
 	runs    map[string]*store.Run // the rows of those trees, as loaded
 	numbers []int64               // for records, drawn since the last lock was taken
 	drawn   int
+
+	wrote bool
+	bulk  bool // the commit may take long
+	wake  []string
 }
 
 // lock runs statements that take locks, and returns their rows.
@@ -88,7 +92,8 @@ func (t *tx) Children(parent string, after int64) ([]*store.Run, error) {
 // Lock takes the locks in the order of the ids, so that two such calls do not
 // deadlock.
 func (t *tx) Lock(ids []string) error {
-	if ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return t.runs[id] != nil }); len(ids) == 0 {
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return t.runs[id] != nil })
+	if len(ids) == 0 {
 		return nil
 	}
 	// Deciding about many runs takes a while, in which the server hears nothing.

@@ -9,8 +9,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// pollEvery is how often a process with watchers asks for news, if no
-// connection of its own can listen for them.
+// pollEvery is how often a process with watchers asks for changes, if no
+// connection of its own can listen for notices.
 const pollEvery = 250 * time.Millisecond
 
 // topic is the watchers of one tree, or of all. It is guarded by Store.mu.
@@ -51,28 +51,29 @@ func (s *Store) Watch(ctx context.Context, root string) (<-chan struct{}, error)
 	context.AfterFunc(ctx, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(t.watchers, notices); len(t.watchers) == 0 {
+		delete(t.watchers, notices)
+		if len(t.watchers) == 0 {
 			delete(s.topics, name)
 		}
 	})
 	if !known {
 		s.catchUp(ctx)
 		s.mu.Lock()
-		t.known = true // if that failed, the first success must count as news
+		t.known = true // if that failed, the first success must count as a change
 		s.mu.Unlock()
 	}
 	return notices, nil
 }
 
-func (s *Store) poke(channel string) {
+func (s *Store) notify(channel string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t := s.topics[channel]; t != nil {
-		t.poke()
+		t.notify()
 	}
 }
 
-func (t *topic) poke() {
+func (t *topic) notify() {
 	for notices := range t.watchers {
 		select {
 		case notices <- struct{}{}:
@@ -123,14 +124,15 @@ func (s *Store) listen(ctx context.Context, c *conn, topics []*topic) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range topics {
-		if t.listener = c; t.known {
-			t.poke() // for what happened while nobody listened
+		t.listener = c
+		if t.known {
+			t.notify() // for what happened while nobody listened
 		}
 	}
 	return nil
 }
 
-// poll takes any new record for news. A pooler passes no notice on, and would
+// poll takes any new record for a change. A pooler passes no notice on, and would
 // leave a LISTEN behind on a connection that it lends to others.
 func (s *Store) poll(ctx context.Context, c *conn, topics []*topic) error {
 	var sql []byte
@@ -145,8 +147,9 @@ func (s *Store) poll(ctx context.Context, c *conn, topics []*topic) error {
 	defer s.mu.Unlock()
 	for i, t := range topics {
 		if newest := rows[i].integer(0); newest != t.seen {
-			if t.seen = newest; t.known {
-				t.poke()
+			t.seen = newest
+			if t.known {
+				t.notify()
 			}
 		}
 	}
@@ -165,7 +168,7 @@ func (c *conn) park() {
 	go func() {
 		defer close(done)
 		for err := error(nil); err == nil; {
-			err = c.pg.WaitForNotification(ctx) // which passes each to Store.poke
+			err = c.pg.WaitForNotification(ctx) // which passes each to Store.notify
 		}
 		if ctx.Err() == nil {
 			c.close()

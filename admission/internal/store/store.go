@@ -41,6 +41,20 @@ type UnreadableRun struct {
 func (e *UnreadableRun) Error() string { return e.Err.Error() }
 func (e *UnreadableRun) Unwrap() error { return e.Err }
 
+type subjectKey struct{}
+
+// About tells a store that a Routine change is about this run, so that it may
+// share a commit with others that are.
+func About(ctx context.Context, run string) context.Context {
+	return context.WithValue(ctx, subjectKey{}, run)
+}
+
+// Subject returns the run that was given to About, or "".
+func Subject(ctx context.Context) string {
+	run, _ := ctx.Value(subjectKey{}).(string)
+	return run
+}
+
 // Priority orders writers that compete for a lock.
 type Priority int
 
