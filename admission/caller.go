@@ -139,7 +139,7 @@ func (g *Gate) admit(ctx context.Context, a *attempt) (d Decision, err error) {
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
 		defer cancel()
 	}
-	err = g.update(ctx, store.Routine, func(t *txn) (err error) {
+	err = g.update(store.About(ctx, a.Run), store.Routine, func(t *txn) (err error) {
 		d, _, err = t.admit(a)
 		return err
 	})

@@ -7,7 +7,7 @@ import (
 )
 
 // Limits of the evidence that denied calls can cause. They hold for each run,
-// and for all unknown runs together.
+// and for all unknown runs together on each day.
 const (
 	// MaxStoredDenials is how many denials are stored one by one. Of the later
 	// ones, only those are that begin a new [Tally] or double the count.
@@ -21,7 +21,13 @@ const (
 )
 
 // recordDecision writes the evidence of an admission. run is nil for an unknown one.
-func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) error {
+func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error) {
+	if run == nil {
+		run, err = t.unknownRun()
+		if err != nil {
+			return err
+		}
+	}
 	decision := fields{"tool": req.Tool, "outcome": "allow", "code": "ok"}
 	note := v.detail
 	if v.note != "" {
@@ -31,6 +37,9 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) error {
 		t.tally(run.ID, req.Tool, "", 1)
 		if v.cost > 0 {
 			decision["cost_usd"] = v.cost.String()
+		}
+		if v.useApproval {
+			decision["approval_used"] = true
 		}
 	} else {
 		count, first, err := t.countDenial(run, req.Tool, v.code)
@@ -62,13 +71,7 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) error {
 // countDenial tallies a denial. It returns how many the run has had, this one
 // included, and whether it is the first of its tally.
 func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, first bool, err error) {
-	id := ""
-	if run != nil {
-		id = run.ID
-	} else if _, err := t.ledger(); err != nil { // its lock covers the tallies of unknown runs
-		return 0, false, err
-	}
-	tallies, err := t.Tallies(id)
+	tallies, err := t.Tallies(run.ID)
 	rows, named, pooled := 0, false, false
 	for _, tally := range tallies {
 		if !isDenial(Code(tally.Code)) {
@@ -84,7 +87,7 @@ func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, 
 	if !named && rows >= MaxDeniedTallies {
 		tool, named = OtherTools, pooled
 	}
-	t.tally(id, tool, code, 1)
+	t.tally(run.ID, tool, code, 1)
 	return count + 1, !named, err
 }
 

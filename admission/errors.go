@@ -90,7 +90,7 @@ func unavailable(err error) error {
 
 // unreadable reports whether err says that the row of run id is damaged.
 func unreadable(err error, id string) bool {
-	row, ok := errors.AsType[*store.UnreadableRun](err)
+	row, ok := errors.AsType[*store.Damage](err)
 	return ok && row.ID == id
 }
 

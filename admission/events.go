@@ -221,7 +221,7 @@ func (c *cursor) query(early bool) store.Query {
 	switch {
 	case c.top == nil:
 	case early:
-		q.Chain, q.Run, q.Through = new(""), c.Run, c.top.FirstSeq
+		q.Unknown, q.Run, q.Through = true, c.Run, c.top.FirstSeq
 	default:
 		q.Chain, q.After = &c.top.Root, max(c.After, c.top.FirstSeq-1)
 		if !c.Children {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -168,6 +169,7 @@ func (v *view) current() (current []*store.Request, stale []string, err error) {
 	requests, err := v.Requests("")
 	for _, r := range requests {
 		switch code, err := v.requestOver(r); {
+		case errors.As(err, new(*store.Damage)): // it cannot be answered, but the others can
 		case err != nil:
 			return nil, nil, err
 		case code == "":

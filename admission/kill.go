@@ -28,6 +28,9 @@ type Killed struct {
 	IDs   []string // each run and then its descendants, even those that had ended
 	Swarm int      // how many of them have a swarm task id
 	Owned []Run    // those with an Owner and no Outcome, or one with Survivors
+	// Unreadable has a sentence for each run whose row could not be read in full.
+	// Its calls are denied. It is among the IDs if its end could be recorded.
+	Unreadable []string
 }
 
 // Ending is an owner's account of the end of a run.
@@ -106,6 +109,7 @@ func (g *Gate) Halt(ctx context.Context, reason string) (Killed, error) {
 // more time to wind up. They see it as [Standing.Hurried].
 func (g *Gate) Hurry(ctx context.Context, ids ...string) error {
 	return g.update(ctx, store.Urgent, func(t *txn) error {
+		t.lenient = true
 		runs, err := t.lock(ids)
 		if err != nil {
 			return err
@@ -173,8 +177,12 @@ func (t *txn) checkArmed() error {
 
 func (g *Gate) killing(ctx context.Context, kill func(*txn, *Killed) error) (killed Killed, err error) {
 	err = g.update(ctx, store.Urgent, func(t *txn) error {
-		killed = Killed{}
-		return kill(t, &killed)
+		killed, t.lenient = Killed{}, true
+		err := kill(t, &killed)
+		for _, damage := range t.damaged {
+			killed.Unreadable = append(killed.Unreadable, Printable(damage.Error()))
+		}
+		return err
 	})
 	if err != nil {
 		return Killed{}, err
@@ -189,7 +197,7 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	const underWay = time.Minute
 	var ids []string
 	err := t.under(f.Under, t.now.Wall-underWay.Milliseconds(), func(run *store.Run) error {
-		if f.places(run) && (run.Killed == 0 || unsettled(run)) {
+		if illegible(run) || f.places(run) && (run.Killed == 0 || unsettled(run)) {
 			ids = append(ids, run.ID)
 		}
 		return nil
@@ -203,7 +211,7 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	}
 	var byDepth [MaxDepth + 1][]*store.Run
 	for _, run := range selected {
-		if run.Until > t.now.Wall && (run.Killed == 0 || unsettled(run)) {
+		if !illegible(run) && run.Until > t.now.Wall && (run.Killed == 0 || unsettled(run)) {
 			byDepth[run.Depth] = append(byDepth[run.Depth], run)
 		}
 	}
@@ -227,6 +235,9 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 
 // kill ends top and its descendants, and adds them to killed.
 func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
+	if illegible(top) {
+		return top.Damage
+	}
 	tree, err := t.subtree(top, 0)
 	if err != nil {
 		return err
@@ -235,10 +246,10 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 	if reason == ReasonKilled || reason == ReasonHalted || final(Code(reason)) {
 		inherited = reason
 	}
-	news, swarm := false, 0
+	changed, swarm := false, 0
 	for _, run := range tree {
 		if run.Killed == 0 {
-			news = true
+			changed = true
 			// An owner knows best why its run ended. Otherwise a clock that
 			// ran out earlier is the true reason.
 			if run != top || reason == ReasonKilled || reason == ReasonHalted {
@@ -262,7 +273,7 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 		}
 	}
 	killed.Swarm += swarm
-	if news {
+	if changed {
 		t.record(top, "kill", fields{"revoked_n": len(tree), "swarm_n": swarm, "reason": top.Reason})
 	}
 	t.announce(top)

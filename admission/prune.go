@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,8 +26,8 @@ const (
 )
 
 // Prune drops the records, in the store and in the mirror, of each tree of runs
-// whose root ended before the given time. It spares a tree that may still have
-// processes, and the store-wide records. The runs stay, so no id is freed, and
+// whose root ended before the given time, and the denials of unknown runs. It spares
+// a tree that may still have processes, and the store-wide records. The runs stay, so no id is freed, and
 // the remaining evidence still verifies. It works on a full disk. A Prune that
 // is cut short can be repeated.
 func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
@@ -81,7 +82,11 @@ type candidate struct {
 }
 
 func prunable(root *store.Run, now store.Time, before int64) bool {
-	return root.Pruned != root.Chain && over(root, now) != "" && endedAt(root, now) < before
+	ended := endedAt(root, now)
+	if standsForUnknown(root) {
+		ended = root.Killed
+	}
+	return root.Damage == nil && root.Pruned != root.Chain && over(root, now) != "" && ended < before
 }
 
 // listPrunable takes no lock, so a run that is not due does not wait for it. It
@@ -111,9 +116,9 @@ func (t *txn) pruneSome(due []candidate, before, limit int64) (step Pruned, fini
 		return step, 0, err
 	}
 	for ; finished < len(due) && step.Records < limit; finished++ {
-		root, err := t.existing(due[finished].id)
-		if err != nil {
-			return step, 0, err
+		root, err := t.lookup(due[finished].id)
+		if root == nil {
+			return step, 0, cmp.Or(err, errNoRun(due[finished].id))
 		}
 		accounted, err := t.accountedFor(root)
 		if err != nil {
@@ -130,7 +135,9 @@ func (t *txn) pruneSome(due []candidate, before, limit int64) (step Pruned, fini
 		if root.Pruned != root.Chain {
 			break
 		}
-		step.Runs++
+		if !standsForUnknown(root) {
+			step.Runs++
+		}
 	}
 	if step.Records > 0 {
 		t.record(nil, "prune", fields{"before": before / 1000, "records": step.Records, "runs": step.Runs})
@@ -145,21 +152,21 @@ func (t *txn) accountedFor(root *store.Run) (bool, error) {
 	if root.Outcome != nil {
 		return !root.Survivors, nil
 	}
+	damaged := len(t.damaged)
 	tree, err := t.subtree(root, 0)
-	for _, run := range tree {
-		if unsettled(run) {
-			return false, nil
-		}
-	}
-	return err == nil, err
+	return err == nil && len(t.damaged) == damaged && !slices.ContainsFunc(tree, unsettled), err
 }
 
 // drop removes up to limit records from the start of root's chain. It refuses
 // a broken chain, as that would destroy the trace of the break.
 func (t *txn) drop(root *store.Run, limit int64) (dropped int64, err error) {
+	tallied := map[string]bool{root.ID: true}
 	oldest := store.Query{Chain: &root.ID, After: root.Pruned.Seq, Through: store.Forever, Limit: int(limit)}
 	err = t.Records(oldest, func(r *store.Record) error {
 		dropped++
+		if !standsForUnknown(root) { // whose records name runs that may have been made since
+			tallied[r.Run] = true
+		}
 		if !extend(&root.Pruned, r) {
 			return broken("the chain of run %s breaks at record %d, so it is not pruned; run 'deadbolt verify'", root.ID, r.Seq)
 		}
@@ -168,6 +175,7 @@ func (t *txn) drop(root *store.Run, limit int64) (dropped int64, err error) {
 	if err == nil && dropped < limit && root.Pruned != root.Chain {
 		err = broken("the chain of run %s lacks its last records, so it is not pruned; run 'deadbolt verify'", root.ID)
 	}
+	t.changes.DropTallies = slices.AppendSeq(t.changes.DropTallies, maps.Keys(tallied))
 	t.lapse(root)
 	t.save(root)
 	t.changes.DropRecords = append(t.changes.DropRecords, store.Prefix{Chain: root.ID, Through: root.Pruned.Seq})

@@ -22,6 +22,7 @@ const (
 	StateKilled           State = "killed"
 	StateDeadlineExceeded State = "deadline_exceeded"
 	StateExpired          State = "expired"
+	StateUnreadable       State = "unreadable" // see Run.Unreadable
 )
 
 // Run is a snapshot of one run. What it lacks is empty or zero.
@@ -30,6 +31,9 @@ type Run struct {
 	Name   string
 	State  State
 	Reason string // why it ended
+	// Unreadable says why the run's row could not be read in full. The other
+	// fields then hold what could be, and every call of the run is denied.
+	Unreadable string
 
 	Parent          string
 	Root            string // the top of its tree
@@ -66,6 +70,8 @@ func (r Run) Live() bool { return r.State == StateActive || r.State == StatePaus
 
 func stateOf(run *store.Run, now store.Time) State {
 	switch code := over(run, now); {
+	case illegible(run), run.Damage != nil && code == "":
+		return StateUnreadable
 	case code == CodeLeaseExpired:
 		return StateExpired
 	case code != "":
@@ -86,6 +92,15 @@ func publicRun(run *store.Run, now store.Time) Run {
 		Calls: run.Calls, Spend: Money(run.Spent), OwnSpend: Money(run.OwnSpent),
 		Owner: bytes.Clone(run.Owner), Outcome: bytes.Clone(run.Outcome),
 	}
+	if run.Damage != nil {
+		r.Unreadable = Printable(run.Damage.Error())
+	}
+	if illegible(run) {
+		return Run{
+			ID: r.ID, Name: r.Name, Parent: r.Parent, State: r.State, Unreadable: r.Unreadable,
+			Clips: r.Clips, Calls: r.Calls, Spend: r.Spend, OwnSpend: r.OwnSpend,
+		}
+	}
 	if !run.Activity {
 		r.SupervisionRoot = run.Root
 	}
@@ -104,6 +119,7 @@ func publicRun(run *store.Run, now store.Time) Run {
 // Run returns one run, or ErrNotFound.
 func (g *Gate) Run(ctx context.Context, id string) (r Run, err error) {
 	err = g.view(ctx, func(v *view) error {
+		v.lenient = true
 		run, err := v.existing(id)
 		if err == nil {
 			r = publicRun(run, v.now)
@@ -148,6 +164,7 @@ func (g *Gate) Runs(ctx context.Context, f Filter) (runs []Run, err error) {
 		return nil, err
 	}
 	err = g.view(ctx, func(v *view) error {
+		v.lenient = true
 		var after int64
 		if f.Live {
 			after = v.now.Wall
@@ -155,7 +172,8 @@ func (g *Gate) Runs(ctx context.Context, f Filter) (runs []Run, err error) {
 			after = min(f.Since.UnixMilli()-1, v.now.Wall)
 		}
 		add := func(run *store.Run) error {
-			if f.places(run) && (unsettled(run) || over(run, v.now) == "" || !f.Live && endedAt(run, v.now) > after) {
+			recent := unsettled(run) || over(run, v.now) == "" || !f.Live && endedAt(run, v.now) > after
+			if illegible(run) || recent && f.places(run) {
 				runs = append(runs, publicRun(run, v.now))
 			}
 			return nil
@@ -194,6 +212,7 @@ func (g *Gate) Find(ctx context.Context, idOrName string) (r Run, err error) {
 		return Run{}, err
 	}
 	err = g.view(ctx, func(v *view) error {
+		v.lenient = true
 		run, err := v.lookup(idOrName)
 		if run == nil && err == nil {
 			run, err = v.named(idOrName)

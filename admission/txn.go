@@ -17,6 +17,10 @@ type view struct {
 	store.Reader
 	now  store.Time
 	runs map[string]*store.Run
+	// lenient is for listing and ending runs, which one bad row must not prevent.
+	// Otherwise it is an error to look up a run with Damage.
+	lenient bool
+	damaged []*store.Damage // of the runs met so far
 }
 
 // txn gathers the changes of one operation.
@@ -58,6 +62,7 @@ func (g *Gate) update(ctx context.Context, p store.Priority, change func(*txn) e
 			}
 		}
 		t.changes.Wake = t.wake
+		t.changes.Sync = t.changes.Sync || slices.ContainsFunc(t.changes.Records, func(r *store.Record) bool { return alwaysSynced(r.Kind) })
 		return &t.changes, t.err
 	})
 	if g.paths.Shared() {
@@ -89,16 +94,23 @@ func (g *Gate) alter(ctx context.Context, id string, change func(*txn, *store.Ru
 
 // lookup returns nil if there is no such run.
 func (v *view) lookup(id string) (*store.Run, error) {
-	if run, ok := v.runs[id]; ok {
-		return run, nil
+	run, ok := v.runs[id]
+	if !ok {
+		loaded, err := v.Run(id)
+		v.now = v.Now() // loading may have waited for a lock
+		if loaded == nil {
+			return nil, err
+		}
+		run = v.keep(loaded)
 	}
-	run, err := v.Run(id)
-	v.now = v.Now() // loading may have waited for a lock
-	if run == nil {
-		return nil, err
+	if run.Damage != nil && !v.lenient {
+		return nil, run.Damage
 	}
-	return v.keep(run), nil
+	return run, nil
 }
+
+// illegible reports whether nothing is known of run but its id and its counts.
+func illegible(run *store.Run) bool { return run.Damage != nil && run.Damage.Total }
 
 // keep returns the view's one copy of a loaded run.
 func (v *view) keep(run *store.Run) *store.Run {
@@ -106,6 +118,9 @@ func (v *view) keep(run *store.Run) *store.Run {
 		return kept
 	}
 	v.runs[run.ID] = run
+	if run.Damage != nil {
+		v.damaged = append(v.damaged, run.Damage)
+	}
 	return run
 }
 
@@ -162,8 +177,9 @@ func (v *view) subtree(run *store.Run, after int64) ([]*store.Run, error) {
 			return nil, err
 		}
 		for _, child := range children {
+			child = v.keep(child)
 			if isChild(child, tree[i]) {
-				tree = append(tree, v.keep(child))
+				tree = append(tree, child)
 			}
 		}
 	}

@@ -168,6 +168,9 @@ func (a *audit) checkStore(v *view) error {
 
 // checkChain follows the chain of root, in which "" is the store-wide one.
 func (a *audit) checkChain(v *view, root *store.Run) error {
+	if illegible(root) {
+		return root.Damage
+	}
 	name := "the store-wide chain"
 	if root.ID != "" {
 		name = "the chain of run " + root.ID

@@ -94,9 +94,11 @@ func (t *tx) write(changes *store.Changes) {
 
 func (t *tx) writeRows(s *script, changes *store.Changes) {
 	for _, p := range changes.DropRecords {
-		s.add("WITH gone AS (DELETE FROM deadbolt.records WHERE chain=? AND seq<=? RETURNING seq,run),"+
-			"ids AS (DELETE FROM deadbolt.calls WHERE seq=ANY(ARRAY(SELECT seq FROM gone))) "+
-			"DELETE FROM deadbolt.tallies WHERE run=ANY(ARRAY(SELECT DISTINCT run FROM gone));", p.Chain, p.Through)
+		s.add("DELETE FROM deadbolt.records WHERE chain=? AND seq<=?;", p.Chain, p.Through)
+	}
+	if len(changes.DropTallies) > 0 {
+		clear(t.tallies)
+		s.add("DELETE FROM deadbolt.tallies WHERE run=ANY(?);", changes.DropTallies)
 	}
 	for _, r := range changes.Runs {
 		if t.runs[r.ID] != nil {
@@ -125,12 +127,12 @@ func (t *tx) writeRows(s *script, changes *store.Changes) {
 		}
 		s.call("deadbolt.add_record(?,?,?,?,?,?,?,?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, string(r.Payload), r.Premises, dest, append([]byte{}, r.Note...), r.Link[:])
-		if r.Call != "" {
-			s.call("deadbolt.add_call(?,?)", r.Seq, r.Call)
-		}
 	}
 	for _, tally := range changes.Tallies {
 		s.call("deadbolt.add_tally(?,?,?,?,?)", tally.Run, tally.Tool, tally.Code, tally.Count, tally.Last)
+		if loaded, ok := t.tallies[tally.Run]; ok {
+			t.tallies[tally.Run] = store.AddTally(loaded, tally)
+		}
 	}
 	for _, c := range changes.Credentials {
 		s.add("INSERT INTO deadbolt.credentials VALUES(?,?,?) ON CONFLICT(hash) DO UPDATE SET doc=excluded.doc;", c.Hash, c.ID, s.encode(c))

@@ -124,13 +124,7 @@ func runsOf(rows []row, err error) ([]*store.Run, error) {
 			Chain: store.Chain{Len: row.integer(10), Seq: row.integer(11)},
 		}}
 		copy(run.Chain.Link[:], row.bytes(12))
-		err := decode(row[13], run)
-		if err == nil && (!run.Sound() || run.Root != row.text(1)) {
-			err = damaged("run %q has impossible values", run.ID)
-		}
-		if err != nil {
-			return nil, &store.UnreadableRun{ID: run.ID, Err: err}
-		}
+		run.Load(row[13], row.text(1))
 		runs[i] = run
 	}
 	return runs, err
@@ -204,11 +198,17 @@ func (r *reader) Request(id string) (*store.Request, error) {
 	return request, err
 }
 
-func (r *reader) Requests(run string) ([]*store.Request, error) {
+func (r *reader) Requests(run string) (requests []*store.Request, err error) {
+	var rows []row
 	if run == "" {
-		return documents[store.Request](r.query(bulkLimit, "SELECT doc FROM deadbolt.requests ORDER BY place"))
+		rows, err = r.query(bulkLimit, "SELECT id,run,doc FROM deadbolt.requests ORDER BY place")
+	} else {
+		rows, err = r.query(answerLimit, "SELECT id,run,doc FROM deadbolt.requests WHERE run=? ORDER BY place", run)
 	}
-	return documents[store.Request](r.query(answerLimit, "SELECT doc FROM deadbolt.requests WHERE run=? ORDER BY place", run))
+	for _, row := range rows {
+		requests = append(requests, store.ListedRequest(row.text(0), row.text(1), row[2]))
+	}
+	return requests, err
 }
 
 func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
@@ -221,7 +221,7 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 		for _, row := range rows {
 			record := store.Record{
 				Seq: row.integer(0), Chain: row.text(1), Run: row.text(2), Time: row.integer(3), Class: row.text(4), Kind: row.text(5),
-				Payload: row[6], Premises: row.text(7), Note: string(row.bytes(9)), Call: row.text(11),
+				Payload: row[6], Premises: row.text(7), Note: string(row.bytes(9)),
 			}
 			if !row.null(8) {
 				record.Dest = new(string(row.bytes(8)))
@@ -243,17 +243,19 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 	return nil
 }
 
-const selectRecords = "SELECT *,(SELECT call FROM deadbolt.calls WHERE seq=records.seq) FROM deadbolt.records "
-
 func (r *reader) recordPage(q store.Query, limit int64) ([]row, error) {
-	sql, args := selectRecords+"WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	sql, args := "SELECT * FROM deadbolt.records WHERE seq>? AND seq<=?", []any{q.After, q.Through}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}
 	if q.Run != "" {
 		sql, args = sql+" AND run=?", append(args, q.Run)
 	}
-	sql += " ORDER BY seq"
+	if q.Unknown {
+		sql += " AND chain<')' ORDER BY seq+0" // the sum keeps the planner from scanning every record in order
+	} else {
+		sql += " ORDER BY seq"
+	}
 	if q.Backward {
 		sql += " DESC"
 	}

@@ -16,13 +16,10 @@ import (
 //go:embed schema.sql
 var firstFormat string
 
-// migrations only ever grows at its end. Package sqlite has its twin. A breaking
+// migrations only ever grows at its end, by {SQL: "CREATE TABLE …"}.
+// Package sqlite has its twin. A breaking
 // one must also replace deadbolt.enter_1, to stop the processes that are connected.
-var migrations = store.Migrations{
-	{SQL: `CREATE TABLE deadbolt.calls (seq bigint PRIMARY KEY, call text NOT NULL);
-		CREATE FUNCTION deadbolt.add_call(bigint, text) RETURNS void LANGUAGE plpgsql AS $$
-		BEGIN INSERT INTO deadbolt.calls VALUES ($1, $2); END $$`},
-}
+var migrations = store.Migrations{}
 
 // What a migration adds has the ledger's owner and grants, whoever runs it. A role
 // that lacked a privilege on a new table would be refused, by older releases too.

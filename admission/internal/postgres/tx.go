@@ -12,9 +12,10 @@ import (
 // loads after taking a tree's lock stays true.
 type tx struct {
 	reader
-	held    map[string]bool       // the roots that it has locked
-	runs    map[string]*store.Run // the rows of those trees, as loaded
-	numbers []int64               // for records, drawn since the last lock was taken
+	held    map[string]bool          // the roots that it has locked
+	runs    map[string]*store.Run    // the rows of those trees, as loaded
+	tallies map[string][]store.Tally // of those runs, once loaded
+	numbers []int64                  // for records, drawn since the last lock was taken
 	drawn   int
 
 	wrote bool
@@ -87,6 +88,17 @@ func (t *tx) Run(id string) (*store.Run, error) {
 
 func (t *tx) Children(parent string, after int64) ([]*store.Run, error) {
 	return t.remember(t.reader.Children(parent, after))
+}
+
+func (t *tx) Tallies(run string) ([]store.Tally, error) {
+	if loaded, ok := t.tallies[run]; ok {
+		return slices.Clone(loaded), nil
+	}
+	tallies, err := t.reader.Tallies(run)
+	if err == nil && t.runs[run] != nil {
+		t.tallies[run] = slices.Clone(tallies)
+	}
+	return tallies, err
 }
 
 // Lock takes the locks in the order of the ids, so that two such calls do not

@@ -123,7 +123,7 @@ func (s *Store) transact(ctx context.Context, c *conn, batch []*job) (taken int,
 	if err != nil {
 		return 0, err
 	}
-	t := &tx{reader: *r, held: map[string]bool{}, runs: map[string]*store.Run{}}
+	t := &tx{reader: *r, held: map[string]bool{}, runs: map[string]*store.Run{}, tallies: map[string][]store.Tally{}}
 	defer c.rollback()
 	var locked time.Time
 	for _, j := range batch {

@@ -9,10 +9,9 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// migrations only ever grows at its end. Package postgres has its twin.
-var migrations = store.Migrations{
-	{SQL: "CREATE TABLE calls(seq INTEGER PRIMARY KEY,call TEXT) STRICT"},
-}
+// migrations only ever grows at its end, by {SQL: "CREATE TABLE …"}.
+// Package postgres has its twin.
+var migrations = store.Migrations{}
 
 // migrate makes the changes that the database lacks, in one transaction.
 func (f *files) migrate(c *conn, cfg Config) error {

@@ -62,11 +62,11 @@ func (r *reader) RecordCount() (int64, error) { return r.c.integer("SELECT count
 
 const selectRuns = "SELECT rowid,* FROM runs "
 
-func (r *reader) scanRun(row row) (*store.Run, error) {
+func (r *reader) scanRun(row row) *store.Run {
 	if r.cache != nil {
 		// The cache may be ahead of the row, until the writer flushes it.
 		if cached, ok := r.cache.runs[string(row.bytes(1))]; ok {
-			return new(cached.Run), nil
+			return new(cached.Run)
 		}
 	}
 	run := &store.Run{ID: row.text(1), Parent: row.text(2), Name: row.text(3), Until: row.integer(4), Meter: store.Meter{
@@ -74,27 +74,15 @@ func (r *reader) scanRun(row row) (*store.Run, error) {
 		Chain: store.Chain{Len: row.integer(10), Seq: row.integer(11)},
 	}}
 	copy(run.Chain.Link[:], row.bytes(12))
-	err := decode(row.bytes(13), run)
-	if err == nil && !run.Sound() {
-		err = damaged("run %q has impossible values", run.ID)
-	}
-	if err != nil {
-		return nil, &store.UnreadableRun{ID: run.ID, Err: err}
-	}
+	run.Load(row.bytes(13), "")
 	if r.cache != nil {
 		r.cache.runs[run.ID] = &cachedRun{Run: *run, rowID: row.integer(0)}
 	}
-	return run, nil
+	return run
 }
 
 func (r *reader) eachRun(sql string, each func(*store.Run) error, args ...any) error {
-	return r.c.query(sql, func(row row) error {
-		run, err := r.scanRun(row)
-		if err != nil {
-			return err
-		}
-		return each(run)
-	}, args...)
+	return r.c.query(sql, func(row row) error { return each(r.scanRun(row)) }, args...)
 }
 
 func (r *reader) runs(sql string, args ...any) (runs []*store.Run, err error) {
@@ -178,15 +166,24 @@ func (r *reader) Request(id string) (request *store.Request, err error) {
 	return request, nil
 }
 
-func (r *reader) Requests(run string) ([]*store.Request, error) {
-	if run == "" {
-		return documents[store.Request](r.c, "SELECT doc FROM requests ORDER BY rowid")
+func (r *reader) Requests(run string) (requests []*store.Request, err error) {
+	add := func(row row) error {
+		requests = append(requests, store.ListedRequest(row.text(0), row.text(1), row.bytes(2)))
+		return nil
 	}
-	return documents[store.Request](r.c, "SELECT doc FROM requests WHERE run=? ORDER BY rowid", run)
+	if run == "" {
+		err = r.c.query("SELECT id,run,doc FROM requests ORDER BY rowid", add)
+	} else {
+		err = r.c.query("SELECT id,run,doc FROM requests WHERE run=? ORDER BY rowid", add, run)
+	}
+	return requests, err
 }
 
 func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
-	sql, args := "SELECT records.*,call FROM records LEFT JOIN calls USING(seq) WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	sql, args := "SELECT * FROM records WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	if q.Unknown {
+		sql = "SELECT * FROM records INDEXED BY records_chain WHERE chain<')' AND seq>? AND seq<=?"
+	}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}
@@ -213,7 +210,6 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 		reuse(&record.Run, row.bytes(2))
 		reuse(&record.Class, row.bytes(4))
 		reuse(&record.Kind, row.bytes(5))
-		reuse(&record.Call, row.bytes(11))
 		record.Payload = append(record.Payload[:0], row.bytes(6)...)
 		record.Premises, record.Dest, record.Note, record.Link = row.text(7), nil, row.text(9), [32]byte{}
 		if !row.null(8) {

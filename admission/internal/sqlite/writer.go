@@ -31,12 +31,12 @@ type writer struct {
 	reader
 	seq     int64
 	stale   []*cachedRun
-	tallies map[[3]string]store.Tally
-	erased  bool // the log now holds something that was deleted
+	tallies map[string][]store.Tally // by run; still to be added
+	erased  bool                     // the log now holds something that was deleted
 }
 
 func newWriter(c *conn, path string) (*writer, error) {
-	w := &writer{reader: reader{c: c, cache: &c.cache}, tallies: map[[3]string]store.Tally{}}
+	w := &writer{reader: reader{c: c, cache: &c.cache}, tallies: map[string][]store.Tally{}}
 	version, err := c.integer("PRAGMA data_version")
 	current := c.cache.runs != nil && version == c.cache.dataVersion
 	if err != nil || current && len(c.cache.runs)+len(c.cache.credentials) <= maxCached {
@@ -54,6 +54,14 @@ func newWriter(c *conn, path string) (*writer, error) {
 func (w *writer) NextSeq() (int64, error) {
 	w.seq++
 	return w.seq, nil
+}
+
+func (w *writer) Tallies(run string) ([]store.Tally, error) {
+	tallies, err := w.reader.Tallies(run)
+	for _, more := range w.tallies[run] {
+		tallies = store.AddTally(tallies, more)
+	}
+	return tallies, err
 }
 
 // A writer holds the whole database, so it needs no other lock.
@@ -96,10 +104,12 @@ func (w *writer) apply(changes *store.Changes) error {
 	}
 
 	for _, p := range changes.DropRecords {
-		exec("DELETE FROM tallies WHERE run IN (SELECT run FROM records WHERE chain=? AND seq<=?)", p.Chain, p.Through)
-		exec("DELETE FROM calls WHERE seq IN (SELECT seq FROM records WHERE chain=? AND seq<=?)", p.Chain, p.Through)
 		exec("DELETE FROM records WHERE chain=? AND seq<=?", p.Chain, p.Through)
 		w.erased = true
+	}
+	for _, run := range changes.DropTallies {
+		delete(w.tallies, run)
+		exec("DELETE FROM tallies WHERE run=?", run)
 	}
 	for _, run := range changes.Runs {
 		cached := w.cache.runs[run.ID]
@@ -123,14 +133,9 @@ func (w *writer) apply(changes *store.Changes) error {
 	for _, r := range changes.Records {
 		exec("INSERT INTO records VALUES(?,?,?,?,?,?,CAST(? AS TEXT),?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, r.Payload, r.Premises, r.Dest, r.Note, r.Link[:])
-		if r.Call != "" {
-			exec("INSERT INTO calls VALUES(?,?)", r.Seq, r.Call)
-		}
 	}
 	for _, tally := range changes.Tallies {
-		key := [3]string{tally.Run, tally.Tool, tally.Code}
-		tally.Count += w.tallies[key].Count
-		w.tallies[key] = tally
+		w.tallies[tally.Run] = store.AddTally(w.tallies[tally.Run], tally)
 	}
 	for _, c := range changes.Credentials {
 		delete(w.cache.credentials, c.Hash)
@@ -177,11 +182,12 @@ func (w *writer) flush() error {
 			return err
 		}
 	}
-	for _, t := range w.tallies {
-		err := w.c.exec("INSERT INTO tallies VALUES(?,?,?,?,?) ON CONFLICT DO UPDATE SET count=count+excluded.count,last=excluded.last",
-			t.Run, t.Tool, t.Code, t.Count, t.Last)
-		if err != nil {
-			return err
+	const add = "INSERT INTO tallies VALUES(?,?,?,?,?) ON CONFLICT DO UPDATE SET count=count+excluded.count,last=excluded.last"
+	for _, tallies := range w.tallies {
+		for _, t := range tallies {
+			if err := w.c.exec(add, t.Run, t.Tool, t.Code, t.Count, t.Last); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 // Money is stored as whole millionths, where its own JSON form is dollars.
 var documentOptions = json.JoinOptions(
 	json.RejectUnknownMembers(true),
+	json.Deterministic(true),
 	json.WithMarshalers(json.MarshalToFunc(func(e *jsontext.Encoder, m policy.Money) error {
 		return e.WriteToken(jsontext.Int(int64(m)))
 	})),
@@ -19,7 +20,13 @@ var documentOptions = json.JoinOptions(
 )
 
 // Encode returns the document that stands for a row.
-func Encode(row any) ([]byte, error) { return json.Marshal(row, documentOptions) }
+func Encode(row any) ([]byte, error) {
+	doc, err := json.Marshal(row, documentOptions)
+	if run, ok := row.(*Run); ok && run.Damage != nil && err == nil {
+		return run.Damage.amend(doc)
+	}
+	return doc, err
+}
 
 // Decode reads a document. It refuses a member that it does not know, which may
 // be a limit that a newer release has set.

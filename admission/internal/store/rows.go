@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
@@ -28,6 +30,9 @@ type Run struct {
 	// more is written. It lets listings skip ended runs.
 	Until int64 `json:"-"`
 	Meter `json:"-"`
+	// Damage is set if the document could not be read in full. Such a run may be
+	// listed and ended, and nothing else.
+	Damage *Damage `json:"-"`
 
 	Root      string `json:"root"` // heads the tree and its chain of evidence
 	Depth     int    `json:"depth,omitzero"`
@@ -126,7 +131,6 @@ type Record struct {
 	Premises string // content ids, joined by commas
 	Dest     *string
 	Note     string
-	Call     string // the id of the call that it is about; no hash covers it
 	Link     [32]byte
 }
 
@@ -134,6 +138,19 @@ type Record struct {
 type Tally struct {
 	Run, Tool, Code string
 	Count, Last     int64
+}
+
+// AddTally returns the tallies of one run with another added, sorted by tool and code.
+func AddTally(tallies []Tally, more Tally) []Tally {
+	at, found := slices.BinarySearchFunc(tallies, more, func(a, b Tally) int {
+		return cmp.Or(cmp.Compare(a.Tool, b.Tool), cmp.Compare(a.Code, b.Code))
+	})
+	if !found {
+		return slices.Insert(tallies, at, more)
+	}
+	more.Count += tallies[at].Count
+	tallies[at] = more
+	return tallies
 }
 
 // Credential is a secret's hash and what the secret is good for.
@@ -176,9 +193,8 @@ type Request struct {
 // MaxDepth is the most ancestors that a run can have.
 const MaxDepth = 64
 
-// Sound reports whether the gate could have written r. A store refuses to load
-// a run that is not.
-func (r *Run) Sound() bool {
+// sound reports whether the gate could have written r.
+func (r *Run) sound() bool {
 	return min(r.Calls, r.Spent, r.OwnSpent) >= 0 && r.Policy.CheckAmounts() == nil &&
 		r.Root != "" && r.Depth >= 0 && r.Depth <= MaxDepth && (r.Depth == 0) == (r.Root == r.ID)
 }

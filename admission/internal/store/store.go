@@ -32,15 +32,6 @@ type Store interface {
 	Close() error
 }
 
-// UnreadableRun is the error for a run whose row is there and makes no sense.
-type UnreadableRun struct {
-	ID  string
-	Err error
-}
-
-func (e *UnreadableRun) Error() string { return e.Err.Error() }
-func (e *UnreadableRun) Unwrap() error { return e.Err }
-
 type subjectKey struct{}
 
 // About tells a store that a Routine change is about this run, so that it may
@@ -66,8 +57,9 @@ const (
 	Urgent
 )
 
-// Reader loads rows. A missing row is nil and no error. The caller may change
-// the fields of a row, but not the contents of its slices and maps.
+// Reader loads rows. A missing row is nil and no error, and a run that cannot be
+// read comes with its Damage. The caller may change the fields of a row, but not
+// the contents of its slices and maps.
 type Reader interface {
 	// Now is the time, read after the locks so far were taken.
 	Now() Time
@@ -116,10 +108,15 @@ type Tx interface {
 	LockLedger() (*Ledger, error)
 }
 
+// UnknownPrefix begins the names of the chains that hold the denials of unknown
+// runs. They sort before ")", and every run's id after it.
+const UnknownPrefix = "(unknown)"
+
 // Query selects records by After < Seq <= Through.
 type Query struct {
 	After, Through int64
 	Chain          *string // only this chain
+	Unknown        bool    // only chains that no run heads: the store-wide one, and those named with UnknownPrefix
 	Run            string  // only this run's
 	Limit          int     // 0 is no limit
 	Backward       bool    // newest first
@@ -143,7 +140,8 @@ type Changes struct {
 	Requests    []*Request // stored without Arguments, the old ones are erased
 
 	DropRequests []string // by id; their arguments are erased
-	DropRecords  []Prefix // with the tallies of their runs
+	DropRecords  []Prefix
+	DropTallies  []string // by run
 
 	// Wake names the roots whose watchers must look again. Those who watch
 	// everything are woken by any, and by "".
