@@ -4,162 +4,136 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// admitBody is the body of /admit and /admit-mcp.
-type admitBody struct {
-	Run               optional[string]          `json:"agent_id,omitzero"`
-	Tool              optional[string]          `json:"tool"`
-	Dest              *string                   `json:"dest,omitzero"`
-	Cost              optional[admission.Money] `json:"cost_usd,omitzero"`
-	CostUnknown       bool                      `json:"cost_unknown,omitzero"`
-	Arguments         jsontext.Value            `json:"arguments,omitzero"`
-	ArgumentsTooLarge bool                      `json:"arguments_omitted,omitzero"`
-}
-
-// callIDHeader carries the id by which the evidence knows a call.
-const callIDHeader = "X-Deadbolt-Call"
-
-// unknownCost is the exact routes' form of cost_unknown.
-const unknownCost = "unknown"
-
-// decisionBody is the reply of all four admit routes.
-type decisionBody struct {
-	Code      admission.Code `json:"code,omitzero"`
-	Decision  string         `json:"decision"`
-	Note      string         `json:"note,omitzero"`
-	RequestID string         `json:"request_id,omitzero"`
-}
-
-func (s *Server) serveAdmit(ctx context.Context, c *request) reply {
-	var body admitBody
-	if err := cmp.Or(decodeLoose(c.body, &body), require("tool", body.Tool)); err != nil {
-		return refusal(err)
+func (s *Server) serveAdmit(ctx context.Context, r *request) reply {
+	call, run, err := decodeCall(r)
+	if err == nil {
+		call.Run, err = s.subject(ctx, r, run)
 	}
-	run, err := s.subject(ctx, c, body.Run)
 	if err != nil {
 		return refusal(err)
 	}
-	if body.Arguments.Kind() == 'n' {
-		body.Arguments = nil
+	var decision admission.Decision
+	if r.query.Has("await") {
+		decision, err = s.hold(ctx, r, call)
+	} else {
+		decision, err = s.callerOf(r).Admit(ctx, call)
 	}
-	return s.decide(ctx, c, admission.Request{
-		Run: run, Tool: body.Tool.value, Dest: body.Dest, Cost: body.Cost.value, CostUnknown: body.CostUnknown,
-		Arguments: body.Arguments, ArgumentsTooLarge: body.ArgumentsTooLarge,
-	})
-}
 
-func (s *Server) serveAdmitAction(ctx context.Context, c *request) reply {
-	action, err := admission.ParseAction(c.body)
-	if err != nil {
-		return refusal(err)
-	}
-	// The cost is no part of what was approved, so it travels outside the envelope.
-	request := admission.Request{Run: action.Run, Tool: action.Tool, Action: action}
-	if cost := c.query.Get("cost_usd"); cost == unknownCost {
-		request.CostUnknown = true
-	} else if c.query.Has("cost_usd") {
-		if request.Cost, err = admission.ParseMoney(cost); err != nil {
-			return refusal(err)
-		}
-	}
-	if _, err := s.subject(ctx, c, some(action.Run)); err != nil {
-		return refusal(err)
-	}
-	return s.decide(ctx, c, request)
-}
-
-func (s *Server) decide(ctx context.Context, c *request, request admission.Request) reply {
-	request.Secret, request.MCP = c.secret, strings.HasPrefix(c.path, "/admit-mcp")
-	if request.DestUnknown = c.query.Has("dest"); request.DestUnknown && c.query.Get("dest") != "unknown" {
-		return malformed("the query parameter dest can only be unknown; a host goes in the body")
-	}
-	admit := (*Server).admit
-	if c.query.Has("await") {
-		admit = (*Server).hold
-	}
-	decision, err := admit(s, ctx, c, request)
+	body := decisionBody{Decision: "deny", Code: cmp.Or(decision.Code, admission.CodeUnavailable)}
+	var cause string
 	switch {
 	case err == nil && decision.Allowed:
-		return reply{status: http.StatusOK, body: []byte(`{"decision":"allow"}`)}
+		body = decisionBody{Decision: "allow"}
 	case err == nil:
-		code := cmp.Or(decision.Code, admission.CodeUnavailable)
-		return success(decisionBody{Decision: "deny", Code: code, Note: decision.Note, RequestID: decision.RequestID})
-	case codeOf(err) == admission.CodeUnavailable && (c.role == roleOperator && request.Action == nil || errors.Is(err, admission.ErrDenied)):
+		body.Note, body.RequestID = decision.Note, decision.RequestID
+	case codeOf(err) == admission.CodeUnavailable && (r.role == roleOperator && call.Action == nil || errors.Is(err, admission.ErrDenied)):
 		// In these cases alone, clients of DeadBolt 2.0 expect a denial and not a 503.
-		denial := success(decisionBody{Decision: "deny", Code: admission.CodeUnavailable})
-		denial.cause = err.Error()
-		return denial
+		body.Code, cause = admission.CodeUnavailable, err.Error()
+	default:
+		return refusal(err)
 	}
-	return refusal(err)
+	answer := success(body)
+	answer.cause, answer.callID = cause, decision.CallID
+	return answer
+}
+
+// callerOf returns the gate on the terms of a request's credential and the server's scope.
+func (s *Server) callerOf(r *request) admission.Caller {
+	stopping := context.Background()
+	if s.Scope != nil && s.Scope.Stopping != nil {
+		stopping = s.Scope.Stopping
+	}
+	caller := s.Gate.Unless(stopping)
+	if r.role == roleAdmission {
+		return caller.As(r.secret)
+	}
+	return caller
 }
 
 // hold waits for an operator to answer the request that a denial named. Where
 // no approval wait applies, it repeats that denial and records nothing.
-func (s *Server) hold(ctx context.Context, c *request, request admission.Request) (admission.Decision, error) {
-	denied := admission.Decision{Code: admission.CodeNeedsHuman, RequestID: c.query.Get("await")}
+func (s *Server) hold(ctx context.Context, r *request, call policy.Call) (admission.Decision, error) {
+	denied := admission.Decision{Code: admission.CodeNeedsHuman, CallID: call.ID, RequestID: r.query.Get("await")}
 	if !admission.ValidToken(denied.RequestID) {
 		return denied, badRequestf("await must be the request_id of a denial")
 	}
-	wait, err := s.approvalWait(c, request.Run)
+	wait, err := s.approvalWait(r, call.Run)
 	if err != nil {
 		return denied, err
 	}
-	if err := s.authenticate(ctx, c, request.Run); err != nil || wait <= 0 {
+	if err := s.authenticate(ctx, r, call.Run); err != nil || wait <= 0 {
 		return denied, err
 	}
 
-	ctx, done := c.conn.whileAwaited(ctx)
+	ctx, done := r.conn.whileAwaited(ctx)
 	defer done()
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	decision, err := s.await(ctx, request)
-	if err != nil && ctx.Err() != nil {
-		return denied, nil
-	}
-	return decision, err
+	return awaitAtMost(ctx, wait, s.callerOf(r), call, denied)
 }
 
 // approvalWait is the run's, or else the caller's hold_ms, and at most the
 // caller's wait_ms. A caller may choose, because waiting grants nothing.
-func (s *Server) approvalWait(c *request, run string) (time.Duration, error) {
-	wait, badHold := c.milliseconds("hold_ms", 0)
-	limit, badLimit := c.milliseconds("wait_ms", admission.MaxTTL)
+func (s *Server) approvalWait(r *request, run string) (time.Duration, error) {
+	wait, badHold := r.milliseconds("hold_ms", 0)
+	limit, badLimit := r.milliseconds("wait_ms", admission.MaxTTL)
 	if s.Scope != nil && s.Scope.ApprovalWait != nil {
 		wait = cmp.Or(s.Scope.ApprovalWait(run), wait)
 	}
 	return min(wait, limit), cmp.Or(badHold, badLimit)
 }
 
-func (c *request) milliseconds(parameter string, absent time.Duration) (time.Duration, error) {
-	if !c.query.Has(parameter) {
+func (r *request) milliseconds(parameter string, absent time.Duration) (time.Duration, error) {
+	if !r.query.Has(parameter) {
 		return absent, nil
 	}
-	ms, err := strconv.ParseUint(c.query.Get(parameter), 10, 64)
+	ms, err := strconv.ParseUint(r.query.Get(parameter), 10, 64)
 	if err != nil {
 		return 0, badRequestf("%s must be a whole number of milliseconds", parameter)
 	}
 	return time.Duration(min(ms, uint64(admission.MaxTTL/time.Millisecond))) * time.Millisecond, nil
 }
 
-func (s *Server) await(ctx context.Context, request admission.Request) (admission.Decision, error) {
-	if s.Scope != nil && s.Scope.Await != nil {
-		return s.Scope.Await(ctx, request)
-	}
-	return s.Gate.Await(ctx, request, nil)
+type unansweredBody struct {
+	Run   optional[string]           `json:"agent_id,omitzero"`
+	Calls optional[map[string]int64] `json:"calls"`
 }
 
-func (s *Server) admit(ctx context.Context, _ *request, request admission.Request) (admission.Decision, error) {
-	if s.Scope != nil && s.Scope.Admit != nil {
-		return s.Scope.Admit(ctx, request)
+func (s *Server) serveUnanswered(ctx context.Context, r *request) reply {
+	var body unansweredBody
+	if err := cmp.Or(decodeStrict(r.body, &body), require("calls", body.Calls)); err != nil {
+		return refusal(err)
 	}
-	return s.Gate.Admit(ctx, request)
+	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Unanswered(ctx, run, body.Calls.value) })
+}
+
+type withheldBody struct {
+	Run    optional[string] `json:"agent_id,omitzero"`
+	Tool   string           `json:"tool"`
+	CallID string           `json:"call_id"`
+}
+
+func (s *Server) serveWithheld(ctx context.Context, r *request) reply {
+	var body withheldBody
+	if err := decodeStrict(r.body, &body); err != nil {
+		return refusal(err)
+	}
+	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Withhold(ctx, run, body.Tool, body.CallID) })
+}
+
+// amend lets a caller record what became of its own run's allowed calls.
+func (s *Server) amend(ctx context.Context, r *request, named optional[string], record func(run string) error) reply {
+	run, err := s.subject(ctx, r, named)
+	if err == nil {
+		err = s.authenticate(ctx, r, run)
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	return outcome(record(run))
 }

@@ -3,25 +3,34 @@ package sidecar
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // CodeForbidden is the code of a credential used on another role's route.
 const CodeForbidden admission.Code = "forbidden"
 
 // optional is a member that may be left out but may not be null. JavaScript
-// sends NaN as null, and a limit or a cost must not vanish that way.
+// sends NaN as null, and a deadline or a cost must not vanish that way.
 type optional[T any] struct {
 	value T
 	set   bool
 }
 
 func some[T any](value T) optional[T] { return optional[T]{value, true} }
+
+func unlessEmpty[T comparable](value T) optional[T] {
+	var empty T
+	return optional[T]{value, value != empty}
+}
 
 func (o *optional[T]) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	if decoder.PeekKind() == 'n' {
@@ -35,6 +44,20 @@ func (o optional[T]) MarshalJSONTo(encoder *jsontext.Encoder) error {
 	return json.MarshalEncode(encoder, o.value)
 }
 
+// others collects the unknown members of a body that may have some.
+type others map[string]jsontext.Value
+
+// naming returns, quoted, the first member whose name has one of words in it, or "".
+func (o others) naming(words ...string) string {
+	for _, name := range slices.Sorted(maps.Keys(o)) {
+		has := func(word string) bool { return strings.Contains(strings.ToLower(name), word) }
+		if o[name].Kind() != 'n' && slices.ContainsFunc(words, has) {
+			return fmt.Sprintf("%+.40q", name)
+		}
+	}
+	return ""
+}
+
 // decodeStrict refuses unknown and repeated members.
 func decodeStrict(body []byte, into any) error {
 	return decode(body, into, json.RejectUnknownMembers(true))
@@ -45,11 +68,34 @@ func decodeLoose(body []byte, into any) error {
 	return decode(body, into, jsontext.AllowDuplicateNames(true))
 }
 
+// errRange is under the error for a number that is no amount of money.
+var errRange = errors.New("out of range")
+
+// exactTypes refuses a null inside a list or a table, which would read as "" or
+// as nothing to pay, and tells money of the wrong type from money out of range.
+var exactTypes = json.WithUnmarshalers(json.JoinUnmarshalers(
+	json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, _ *string) error {
+		if decoder.PeekKind() == 'n' {
+			return errors.New("want a string")
+		}
+		return errors.ErrUnsupported // decode as usual
+	}),
+	json.UnmarshalFunc(func(data []byte, money *policy.Money) error {
+		if jsontext.Value(data).Kind() != '0' {
+			return errors.New("want a number of dollars")
+		}
+		if err := money.UnmarshalJSON(data); err != nil {
+			return fmt.Errorf("%w: %w", errRange, err)
+		}
+		return nil
+	}),
+))
+
 func decode(body []byte, into any, options json.Options) error {
 	if jsontext.Value(body).Kind() != '{' {
 		return badRequestf("the body must be one JSON object, in UTF-8 with no byte-order mark")
 	}
-	err := json.Unmarshal(body, into, options)
+	err := json.Unmarshal(body, into, options, exactTypes)
 	if err == nil {
 		return nil
 	}
@@ -57,13 +103,14 @@ func decode(body []byte, into any, options json.Options) error {
 		if e.Err == nil {
 			return badRequestf("member %s has the wrong type", e.JSONPointer)
 		}
-		return badRequestf("member %s: %v", e.JSONPointer, e.Err)
+		return badRequestf("member %s: %w", e.JSONPointer, e.Err)
 	}
 	return badRequestf("the body is not valid JSON: %v", err)
 }
 
 func badRequestf(format string, args ...any) error {
-	return &admission.Error{Code: admission.CodeBadRequest, Message: fmt.Sprintf(format, args...)}
+	err := fmt.Errorf(format, args...)
+	return &admission.Error{Code: admission.CodeBadRequest, Message: err.Error(), Err: err}
 }
 
 func errMissing(member string) error { return badRequestf("member %s is required", member) }

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// Client asks a sidecar for admissions. It fails closed, keeps its connections
+// Client is the [Gate] behind a socket. It fails closed, keeps its connections
 // for the next call, and never sends a request twice. Its methods may be called
 // concurrently; set its fields before the first.
 //
@@ -47,8 +47,9 @@ type Client struct {
 // at all, even to nothing, the operator's is not used.
 func ClientFromEnv() *Client {
 	c := &Client{Address: os.Getenv("DEADBOLT_SOCK"), Run: os.Getenv("DEADBOLT_AGENT")}
-	var scoped bool
-	if c.AdmissionToken, scoped = os.LookupEnv("DEADBOLT_ADMISSION_TOKEN"); !scoped {
+	token, scoped := os.LookupEnv("DEADBOLT_ADMISSION_TOKEN")
+	c.AdmissionToken = token
+	if !scoped {
 		c.Token = os.Getenv("DEADBOLT_TOKEN")
 	}
 	return c
@@ -60,22 +61,17 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// Admit is [admission.Gate.Admit] through the sidecar: an error always comes
-// with a denial. It is never held for an approval, and gives up after ten
-// seconds.
-func (c *Client) Admit(ctx context.Context, request admission.Request) (admission.Decision, error) {
-	return c.admit(ctx, request, url.Values{}, callTimeout)
+// Admit is as in [Gate]. It gives up after ten seconds.
+func (c *Client) Admit(ctx context.Context, call policy.Call) (admission.Decision, error) {
+	return c.admit(ctx, call, url.Values{}, callTimeout)
 }
 
 // awaitMargin lets the server end a wait before the client does. If the client
 // hung up at the moment of an approval, that approval would be used for nothing.
 const awaitMargin = 250 * time.Millisecond
 
-// Await waits for an operator to answer the request that denied names, and
-// returns a fresh decision on the same call. It returns the denial, and no
-// error, if there is nothing to wait for, or no approval wait applies, or
-// that wait or ctx runs out. An approval that comes later is left unused.
-func (c *Client) Await(ctx context.Context, request admission.Request, denied admission.Decision) (admission.Decision, error) {
+// Await is as in [Gate].
+func (c *Client) Await(ctx context.Context, call policy.Call, denied admission.Decision) (admission.Decision, error) {
 	if !denied.Waiting() {
 		return denied, nil
 	}
@@ -87,55 +83,58 @@ func (c *Client) Await(ctx context.Context, request admission.Request, denied ad
 	if c.ApprovalWait > 0 {
 		query.Set("hold_ms", strconv.FormatInt(c.ApprovalWait.Milliseconds(), 10))
 	}
-	decision, err := c.admit(ctx, request, query, wait+callTimeout)
+	call.ID = cmp.Or(call.ID, denied.CallID)
+	decision, err := c.admit(ctx, call, query, wait+callTimeout)
 	if err != nil && ctx.Err() != nil {
 		return denied, nil
 	}
 	return decision, err
 }
 
-func (c *Client) admit(ctx context.Context, request admission.Request, query url.Values, timeout time.Duration) (admission.Decision, error) {
-	target, body, err := c.encode(request, query)
-	var reply decisionBody
-	var header http.Header
+func (c *Client) admit(ctx context.Context, call policy.Call, query url.Values, timeout time.Duration) (admission.Decision, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	call.Run = cmp.Or(call.Run, c.Run)
+	target, header, body, err := encodeCall(call, query)
+	if len(query) > 0 {
+		target += "?" + query.Encode()
+	}
+	var answer decisionBody
 	if err == nil {
-		header, err = c.post(ctx, target, http.Header{}, body, &reply)
+		header, err = c.post(ctx, target, header, body, &answer)
 	}
 	switch {
 	case err != nil:
-	case reply == decisionBody{Decision: "allow"}:
-		return admission.Decision{Allowed: true}, nil
-	case reply.Decision != "deny" || !admission.ValidToken(string(reply.Code)):
+	case answer == decisionBody{Decision: "allow"}:
+		return admission.Decision{Allowed: true, CallID: header.Get(callIDHeader)}, nil
+	case answer.Decision != "deny" || !admission.ValidToken(string(answer.Code)):
 		err = unavailablef("the sidecar's reply is not a decision")
-	case reply.Code == admission.CodeUnavailable:
+	case answer.Code == admission.CodeUnavailable:
 		err = unavailablef("%s", cmp.Or(causeIn(header), "the sidecar cannot use its store"))
 	default:
-		return admission.Decision{Code: reply.Code, RequestID: reply.RequestID, Note: reply.Note}, nil
+		return admission.Decision{Code: answer.Code, CallID: header.Get(callIDHeader), RequestID: answer.RequestID, Note: answer.Note}, nil
 	}
 	return admission.Decision{Code: codeOf(err)}, err
 }
 
-// Dispatch calls f if request is allowed, and returns f's error. Otherwise it
-// returns Admit's error, or one that matches [admission.ErrDenied]. In a run
-// with an approval wait, it waits for the operator.
-func (c *Client) Dispatch(ctx context.Context, request admission.Request, f func(context.Context) error) error {
-	return Dispatch(ctx, c, request, f)
+// Dispatch calls f if call is allowed. See the function [Dispatch].
+func (c *Client) Dispatch(ctx context.Context, call policy.Call, f func(context.Context) error) error {
+	return Dispatch(ctx, c, call, f)
 }
 
 // DispatchAction is Dispatch for an exact action. f is given the arguments
 // that were approved, in canonical form, and should act on no others.
-func (c *Client) DispatchAction(ctx context.Context, action *admission.Action, f func(ctx context.Context, arguments []byte) error) error {
+func (c *Client) DispatchAction(ctx context.Context, action *policy.Action, f func(context.Context, []byte) error) error {
 	canonical, err := action.Canonical()
 	if err != nil {
 		return err
 	}
 	// A copy, so that what runs is what was admitted, whatever the caller changes.
-	if action, err = admission.ParseAction(canonical); err != nil {
+	action, err = admission.ParseAction(canonical)
+	if err != nil {
 		return err
 	}
-	return c.Dispatch(ctx, admission.Request{Action: action}, func(ctx context.Context) error { return f(ctx, action.Arguments) })
+	return c.Dispatch(ctx, policy.Call{Action: action}, func(ctx context.Context) error { return f(ctx, action.Arguments) })
 }
 
 // Standing is as in [Gate].
@@ -168,73 +167,45 @@ func (c *Client) Changes(ctx context.Context, run string) (<-chan struct{}, erro
 // than its count of calls, or else after five seconds. A zero seen differs from
 // every standing.
 func (c *Client) Watch(ctx context.Context, run string, seen admission.Standing) (admission.Standing, error) {
-	body, err := json.Marshal(watchBody{Run: c.name(run), Seen: seen})
-	if err != nil {
-		return admission.Standing{}, badRequestf("%v", err)
-	}
 	var standing admission.Standing
-	ctx, cancel := context.WithTimeout(ctx, watchTimeout+ioTimeout)
-	defer cancel()
-	if _, err := c.post(ctx, "/watch", http.Header{}, body, &standing); err != nil {
-		return admission.Standing{}, err
+	_, err := c.ask(ctx, "/watch", watchBody{Run: c.name(run), Seen: seen}, &standing)
+	if err == nil && standing.Store == "" {
+		err = unavailablef("the sidecar's reply is not a standing")
 	}
-	if standing.Store == "" {
-		return admission.Standing{}, unavailablef("the sidecar's reply is not a standing")
-	}
-	return standing, nil
+	return standing, err
 }
 
-func (c *Client) name(run string) optional[string] {
-	run = cmp.Or(run, c.Run)
-	return optional[string]{run, run != ""}
+// Unanswered is as in [Gate].
+func (c *Client) Unanswered(ctx context.Context, run string, calls map[string]int64) error {
+	return c.tell(ctx, "/unanswered", unansweredBody{Run: c.name(run), Calls: some(calls)})
 }
 
-func (c *Client) encode(request admission.Request, query url.Values) (target string, body []byte, err error) {
-	target = "/admit"
-	if request.MCP {
-		target = "/admit-mcp"
-	}
-	if request.DestUnknown {
-		query.Set("dest", "unknown")
-	}
-	if request.Action == nil {
-		body, err = c.encodePlain(request)
-	} else {
-		target += "-action"
-		if request.CostUnknown {
-			query.Set("cost_usd", unknownCost)
-		} else if request.Cost != 0 {
-			query.Set("cost_usd", request.Cost.String())
-		}
-		body, err = request.Action.Canonical()
-	}
-	if len(query) > 0 {
-		target += "?" + query.Encode()
-	}
-	return target, body, err
+// Withhold is as in [Gate].
+func (c *Client) Withhold(ctx context.Context, run, tool, callID string) error {
+	return c.tell(ctx, "/withheld", withheldBody{Run: c.name(run), Tool: tool, CallID: callID})
 }
 
-// maxSentArguments leaves room in a request for the head and the other members.
-const maxSentArguments = 60_000
+// tell posts to a route whose reply says only whether it succeeded.
+func (c *Client) tell(ctx context.Context, path string, body any) error {
+	var answer struct {
+		OK   bool           `json:"ok"`
+		Code admission.Code `json:"code"`
+	}
+	header, err := c.ask(ctx, path, body, &answer)
+	if err == nil && !answer.OK {
+		return &admission.Error{Code: cmp.Or(answer.Code, admission.CodeUnavailable), Message: causeIn(header)}
+	}
+	return err
+}
 
-func (c *Client) encodePlain(request admission.Request) ([]byte, error) {
-	body := admitBody{
-		Run: c.name(request.Run), Tool: some(request.Tool), Dest: request.Dest,
-		Cost: optional[admission.Money]{request.Cost, request.Cost != 0}, CostUnknown: request.CostUnknown,
-		ArgumentsTooLarge: request.ArgumentsTooLarge,
-	}
-	// Arguments matter only to a call that needs approval, so those that cannot
-	// travel must not fail any other.
-	if arguments := jsontext.Value(request.Arguments); len(arguments) > 0 {
-		if len(arguments) <= maxSentArguments && arguments.IsValid() {
-			body.Arguments = arguments
-		} else {
-			body.ArgumentsTooLarge = true
-		}
-	}
-	encoded, err := json.Marshal(&body)
+func (c *Client) ask(ctx context.Context, path string, body, result any) (http.Header, error) {
+	encoded, err := json.Marshal(body)
 	if err != nil {
-		return nil, badRequestf("the request cannot be sent as JSON: %v", err)
+		return nil, badRequestf("%v", err)
 	}
-	return encoded, nil
+	ctx, cancel := context.WithTimeout(ctx, max(callTimeout, watchTimeout+ioTimeout))
+	defer cancel()
+	return c.post(ctx, path, http.Header{}, encoded, result)
 }
+
+func (c *Client) name(run string) optional[string] { return unlessEmpty(cmp.Or(run, c.Run)) }

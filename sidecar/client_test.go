@@ -132,39 +132,6 @@ func TestClientKeepsItsConnectionAndSurvivesARestart(t *testing.T) {
 	}
 }
 
-func TestClientCarriesTheWholeRequest(t *testing.T) {
-	t.Parallel()
-	received := make(chan admission.Request, 1)
-	client := &sidecar.Client{Address: serveScoped(t, nil, "top", sidecar.Scope{
-		Admit: func(_ context.Context, request admission.Request) (admission.Decision, error) {
-			received <- request
-			return admission.Decision{Allowed: true}, nil
-		},
-	})}
-	defer client.Close()
-	action := &admission.Action{Run: "top", Tool: "pay", Arguments: []byte(`{}`), Nonce: "n", ExpiresAt: 1}
-	for _, c := range []struct {
-		sent admission.Request
-		want string
-	}{
-		{admission.Request{Tool: "t"}, "false 0 false false false false "},
-		{admission.Request{Tool: "t", Dest: new(""), Cost: 1, MCP: true}, "true 0.000001 false true false false "},
-		{admission.Request{Tool: "t", CostUnknown: true, Arguments: []byte(`{"n":9007199254740993}`)}, `false 0 true false false false {"n":9007199254740993}`},
-		{admission.Request{Tool: "t", Arguments: []byte(`"` + strings.Repeat("x", 1<<20) + `"`)}, "false 0 false false false true "},
-		{admission.Request{Tool: "t", Arguments: []byte(`{"s":"\ud800"}`)}, "false 0 false false false true "},
-		{admission.Request{Action: action, Cost: admission.Dollar, MCP: true}, "false 1 false true true false "},
-		{admission.Request{Action: action, CostUnknown: true}, "false 0 true false true false "},
-	} {
-		_, err := client.Admit(t.Context(), c.sent)
-		must(t, err)
-		r := <-received
-		got := fmt.Sprintf("%t %v %t %t %t %t %s", r.Dest != nil, r.Cost, r.CostUnknown, r.MCP, r.Action != nil, r.ArgumentsTooLarge, r.Arguments)
-		if got != c.want || r.Run != "top" {
-			t.Errorf("got %q for run %q, want %q", got, r.Run, c.want)
-		}
-	}
-}
-
 func TestCheckAddress(t *testing.T) {
 	t.Parallel()
 	for address, want := range map[string]bool{

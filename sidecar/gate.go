@@ -6,19 +6,20 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Gate is a gate as those who ask it see it. A [Local] is one whose store this
 // process has opened, and a [*Client] is one behind a socket.
 type Gate interface {
 	// Admit decides a call at once. An error always comes with a denial.
-	Admit(ctx context.Context, call admission.Request) (admission.Decision, error)
+	Admit(ctx context.Context, call policy.Call) (admission.Decision, error)
 
 	// Await waits for an operator to answer the request that denied names, and
 	// decides the call afresh. It returns denied, and no error, if there is
 	// nothing to wait for, no approval wait applies, or that wait or ctx runs
 	// out. An approval that comes later is left unused.
-	Await(ctx context.Context, call admission.Request, denied admission.Decision) (admission.Decision, error)
+	Await(ctx context.Context, call policy.Call, denied admission.Decision) (admission.Decision, error)
 
 	// Standing says whether a run may go on, its ancestors considered.
 	Standing(ctx context.Context, run string) (admission.Standing, error)
@@ -29,6 +30,9 @@ type Gate interface {
 
 	// Unanswered records allowed calls whose outcome is unknown, counted by tool.
 	Unanswered(ctx context.Context, run string, calls map[string]int64) error
+
+	// Withhold records that an allowed call was never passed on.
+	Withhold(ctx context.Context, run, tool, callID string) error
 
 	Close() error
 }
@@ -86,13 +90,20 @@ type Local struct {
 }
 
 // Await is as in [Gate].
-func (l Local) Await(ctx context.Context, call admission.Request, denied admission.Decision) (admission.Decision, error) {
+func (l Local) Await(ctx context.Context, call policy.Call, denied admission.Decision) (admission.Decision, error) {
 	if !denied.Waiting() || l.ApprovalWait <= 0 {
 		return denied, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, l.ApprovalWait)
+	return awaitAtMost(ctx, l.ApprovalWait, l.Unless(context.Background()), call, denied)
+}
+
+func awaitAtMost(
+	ctx context.Context, wait time.Duration, caller admission.Caller, call policy.Call, denied admission.Decision,
+) (admission.Decision, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	decision, err := l.Gate.Await(ctx, call, nil)
+	call.ID = cmp.Or(call.ID, denied.CallID)
+	decision, err := caller.Await(ctx, call, nil)
 	if err != nil && ctx.Err() != nil {
 		return denied, nil
 	}
@@ -113,7 +124,7 @@ func Store(gate Gate) *admission.Gate {
 // Dispatch calls f if the gate allows call, and returns f's error. Otherwise it
 // returns the gate's error, or one that matches [admission.ErrDenied]. Where an
 // approval wait applies, it waits for the operator.
-func Dispatch(ctx context.Context, gate Gate, call admission.Request, f func(context.Context) error) error {
+func Dispatch(ctx context.Context, gate Gate, call policy.Call, f func(context.Context) error) error {
 	decision, err := gate.Admit(ctx, call)
 	if err == nil {
 		decision, err = gate.Await(ctx, call, decision)

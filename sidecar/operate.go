@@ -6,41 +6,40 @@ import (
 	"errors"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-func (s *Server) serveEnsure(ctx context.Context, c *request) reply {
+func (s *Server) serveEnsure(ctx context.Context, r *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Activity optional[bool]   `json:"activity_renewal"`
 	}
-	if err := cmp.Or(decodeStrict(c.body, &body), require("agent_id", body.Run)); err != nil {
+	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusal(err)
 	}
 	_, err := s.Gate.Ensure(ctx, body.Run.value, admission.Lease{Activity: body.Activity.value})
 	return outcome(err)
 }
 
-func (s *Server) serveIssue(ctx context.Context, c *request) reply {
+func (s *Server) serveIssue(ctx context.Context, r *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Deadline optional[int64]  `json:"hard_deadline_at"`
 		Activity optional[bool]   `json:"activity_renewal"`
 	}
-	if err := cmp.Or(decodeStrict(c.body, &body), require("agent_id", body.Run), require("hard_deadline_at", body.Deadline)); err != nil {
+	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run), require("hard_deadline_at", body.Deadline)); err != nil {
 		return refusal(err)
 	}
 	return s.issue(ctx, body.Run.value, body.Deadline, body.Activity.value)
 }
 
-func (s *Server) serveIssueSupervised(ctx context.Context, c *request) reply {
+func (s *Server) serveIssueSupervised(ctx context.Context, r *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Deadline optional[int64]  `json:"hard_deadline_at"`
 	}
-	if err := cmp.Or(decodeStrict(c.body, &body), require("agent_id", body.Run)); err != nil {
+	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusal(err)
 	}
 	return s.issue(ctx, body.Run.value, body.Deadline, false)
@@ -59,119 +58,77 @@ func (s *Server) issue(ctx context.Context, run string, deadline optional[int64]
 	return outcome(err)
 }
 
-func (s *Server) serveRenew(ctx context.Context, c *request) reply {
+func (s *Server) serveRenew(ctx context.Context, r *request) reply {
 	var body struct {
 		Run optional[string] `json:"agent_id"`
 	}
-	if err := cmp.Or(decodeStrict(c.body, &body), require("agent_id", body.Run)); err != nil {
+	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusal(err)
 	}
-	err := s.Gate.Renew(ctx, body.Run.value, c.secret)
+	err := s.Gate.Renew(ctx, body.Run.value, r.secret)
 	if errors.Is(err, admission.ErrBadRequest) || errors.Is(err, admission.ErrUnauthorized) {
 		return refusal(err)
 	}
 	return outcome(err)
 }
 
-func (s *Server) serveRegisterChild(ctx context.Context, c *request) reply {
+// limitWords are found in the name of a member that is meant as a limit.
+var limitWords = []string{"policy", "tool", "dest", "irreversible", "spend", "max", "price", "deadline", "expire", "ttl"}
+
+func (s *Server) serveRegisterChild(ctx context.Context, r *request) reply {
 	var body struct {
 		Parent    optional[string] `json:"parent"`
 		Child     optional[string] `json:"child"`
-		SwarmTask string           `json:"swarm_task_id"`
+		SwarmTask *string          `json:"swarm_task_id"`
+		Others    others           `json:",inline"`
 	}
-	if err := cmp.Or(decodeLoose(c.body, &body), require("parent", body.Parent), require("child", body.Child)); err != nil {
+	if err := cmp.Or(decodeLoose(r.body, &body), require("parent", body.Parent), require("child", body.Child)); err != nil {
 		return refusal(err)
 	}
-	live, err := s.Gate.RegisterChild(ctx, body.Parent.value, body.Child.value, body.SwarmTask)
+	// Unknown members are ignored, but the child must not seem to have got a limit.
+	if name := body.Others.naming(limitWords...); name != "" {
+		return malformed("a child is made with no limits of its own, so " + name + " would not bind; use /policy")
+	}
+	live, err := s.Gate.RegisterChild(ctx, body.Parent.value, body.Child.value, *cmp.Or(body.SwarmTask, new("")))
 	if err != nil {
 		return outcome(err)
 	}
 	return success(map[string]bool{"live": live})
 }
 
-// amount is a JSON number that has yet to be read as money. A wrong type is a
-// malformed request, but a number out of range is an ordinary refusal.
-type amount string
-
-func (a *amount) UnmarshalJSON(data []byte) error {
-	if jsontext.Value(data).Kind() != '0' {
-		return errors.New("want a number of dollars")
-	}
-	*a = amount(data)
-	return nil
-}
-
-// list is an array of strings, none of them null.
-type list = optional[[]optional[string]]
-
-func itemsOf(l list) []string {
-	if !l.set {
-		return nil
-	}
-	items := make([]string, len(l.value))
-	for i, item := range l.value {
-		items[i] = item.value
-	}
-	return items
-}
-
-type policyBody struct {
-	Run          optional[string]            `json:"agent_id"`
-	Tools        list                        `json:"tools"`
-	Dest         list                        `json:"dest"`
-	OfflineTools list                        `json:"offline_tools"`
-	Irreversible list                        `json:"irreversible"`
-	SpendCap     optional[amount]            `json:"spend_cap"`
-	MaxCalls     optional[int64]             `json:"max_calls"`
-	Prices       optional[map[string]amount] `json:"prices"`
-}
-
-func (b *policyBody) policy() (p admission.Policy, err error) {
-	p.Tools, p.Dest = itemsOf(b.Tools), itemsOf(b.Dest)
-	p.OfflineTools, p.Irreversible = itemsOf(b.OfflineTools), itemsOf(b.Irreversible)
-	if b.MaxCalls.set {
-		p.MaxCalls = &b.MaxCalls.value
-	}
-	if b.Prices.set {
-		p.Prices = map[string]admission.Money{}
-	}
-	for tool, price := range b.Prices.value {
-		if p.Prices[tool], err = admission.ParseMoney(string(price)); err != nil {
-			return p, err
-		}
-	}
-	if b.SpendCap.set {
-		p.SpendCap = new(admission.Money)
-		*p.SpendCap, err = admission.ParseMoney(string(b.SpendCap.value))
-	}
-	return p, err
-}
-
-func (s *Server) servePolicy(ctx context.Context, c *request) reply {
-	var body policyBody
-	if err := cmp.Or(decodeLoose(c.body, &body), require("agent_id", body.Run)); err != nil {
-		return refusal(err)
-	}
-	policy, err := body.policy()
-	if err != nil {
-		return outcome(err)
-	}
-	return outcome(s.Gate.SetPolicy(ctx, body.Run.value, policy))
-}
-
-func (s *Server) serveSpend(ctx context.Context, c *request) reply {
+func (s *Server) servePolicy(ctx context.Context, r *request) reply {
 	var body struct {
 		Run optional[string] `json:"agent_id"`
-		USD optional[amount] `json:"usd"`
+		policy.Policy
 	}
-	if err := cmp.Or(decodeLoose(c.body, &body), require("agent_id", body.Run), require("usd", body.USD)); err != nil {
-		return refusal(err)
+	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
+		return refusalOfMoney(err)
 	}
-	usd, err := admission.ParseMoney(string(body.USD.value))
-	if err != nil {
+	err := s.Gate.SetPolicy(ctx, body.Run.value, body.Policy)
+	if errors.Is(err, policy.ErrMalformedItem) { // clients of DeadBolt 2.0 know it by this code
+		err = &admission.Error{Code: admission.CodeNotFound, Message: err.Error()}
+	}
+	return outcome(err)
+}
+
+// refusalOfMoney answers a body that could not be decoded. A wrong type is a
+// malformed request, but an amount out of range is an ordinary refusal.
+func refusalOfMoney(err error) reply {
+	if errors.Is(err, errRange) {
 		return outcome(err)
 	}
-	spent, err := s.Gate.Spend(ctx, body.Run.value, usd)
+	return refusal(err)
+}
+
+func (s *Server) serveSpend(ctx context.Context, r *request) reply {
+	var body struct {
+		Run optional[string]       `json:"agent_id"`
+		USD optional[policy.Money] `json:"usd"`
+	}
+	if err := cmp.Or(decodeLoose(r.body, &body), require("agent_id", body.Run), require("usd", body.USD)); err != nil {
+		return refusalOfMoney(err)
+	}
+	spent, err := s.Gate.Spend(ctx, body.Run.value, body.USD.value)
 	if err != nil {
 		return outcome(err)
 	}

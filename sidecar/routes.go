@@ -43,11 +43,13 @@ func lookup(method, path string) route {
 	case "POST /admit", "POST /admit-mcp":
 		return route{rolesOfWork, []string{"await", "dest", "hold_ms", "wait_ms"}, (*Server).serveAdmit}
 	case "POST /admit-action", "POST /admit-mcp-action":
-		return route{rolesOfWork, []string{"await", "dest", "hold_ms", "wait_ms", "cost_usd"}, (*Server).serveAdmitAction}
+		return route{rolesOfWork, []string{"await", "dest", "hold_ms", "wait_ms", "cost_usd"}, (*Server).serveAdmit}
 	case "POST /watch":
 		return route{rolesOfWork, nil, (*Server).serveWatch}
 	case "POST /unanswered":
 		return route{rolesOfWork, nil, (*Server).serveUnanswered}
+	case "POST /withheld":
+		return route{rolesOfWork, nil, (*Server).serveWithheld}
 	case "POST /renew":
 		return route{roleSupervisor, nil, (*Server).serveRenew}
 	case "POST /ensure":
@@ -142,21 +144,21 @@ func sameSecret(a, b string) bool {
 // subject returns the run that a call is about: the one that it names, or else
 // the one that its caller is inside. It refuses a caller who cannot speak for
 // that run. Whether a well-formed secret is the run's is left to the gate.
-func (s *Server) subject(ctx context.Context, c *request, named optional[string]) (string, error) {
-	run, inside := named.value, c.conn.inside
+func (s *Server) subject(ctx context.Context, r *request, named optional[string]) (string, error) {
+	run, inside := named.value, r.conn.inside
 	if run == "" && inside != "" {
 		run = inside
 	} else if !named.set {
 		return "", errMissing("agent_id")
 	}
-	// The gate trusts a request with no secret, so an empty one must stop here.
-	if c.role == roleAdmission && !admission.RoleAdmission.Fits(c.secret) {
+	// Clients of DeadBolt 2.0 expect this 401 before any complaint about a name.
+	if r.role == roleAdmission && !admission.RoleAdmission.Fits(r.secret) {
 		return "", errNotYours()
 	}
 	if inside == "" || run == inside {
 		return run, nil
 	}
-	if c.role != roleAdmission {
+	if r.role != roleAdmission {
 		return "", errNotYours()
 	}
 	line, err := s.Gate.Lineage(ctx, run)
@@ -170,11 +172,11 @@ func (s *Server) subject(ctx context.Context, c *request, named optional[string]
 }
 
 // authenticate checks the call's admission credential, if it has one.
-func (s *Server) authenticate(ctx context.Context, c *request, run string) error {
-	if c.role != roleAdmission {
+func (s *Server) authenticate(ctx context.Context, r *request, run string) error {
+	if r.role != roleAdmission {
 		return nil
 	}
-	return s.Gate.Authenticate(ctx, admission.RoleAdmission, c.secret, run)
+	return s.Gate.Authenticate(ctx, admission.RoleAdmission, r.secret, run)
 }
 
 func errNotYours() error {

@@ -2,8 +2,9 @@
 // socket or loopback TCP.
 //
 // A program that wants to be gated starts with [ClientFromEnv] and
-// [Client.Dispatch]. A program that hosts a gate calls [Listen] and
-// [Server.Serve]. The routes are described in docs/http.md.
+// [Client.Dispatch]. One that should work alike whether the gate is behind a
+// socket or in a store of its own takes a [Gate] from [Connect]. One that hosts a
+// gate calls [Listen] and [Server.Serve]. The routes are described in docs/http.md.
 package sidecar
 
 import (
@@ -42,8 +43,8 @@ type Server struct {
 	Scope *Scope
 }
 
-// Scope confines a server to the four admit routes and /watch, and lets a
-// run's own processes in without a credential.
+// Scope confines a server to the routes behind [Gate], and lets a run's own
+// processes in without a credential.
 type Scope struct {
 	// Caller names the run that the peer process is inside. It is called at
 	// most once per connection. If ok, requests are for that run, whose id they
@@ -51,17 +52,13 @@ type Scope struct {
 	// reaches any other run. If not ok, they need a credential.
 	Caller func(conn net.Conn) (run string, ok bool)
 
-	// Admit, if set, is called in place of Gate.Admit. It must check the
-	// request's Secret, as Gate.Admit does, before it allows anything.
-	Admit func(context.Context, admission.Request) (admission.Decision, error)
+	// Stopping, if set, closes the gate when it ends, whether or not the store
+	// has heard of the stop. See [admission.Gate.Unless].
+	Stopping context.Context
 
 	// ApprovalWait says how long [Client.Await] may hold a call of that run for
 	// an operator's answer. Nil or zero leaves it to the client.
 	ApprovalWait func(run string) time.Duration
-
-	// Await, if set, is called in place of Gate.Await, and whoever sets Admit
-	// should set it too. Its context ends with the wait, or when the caller leaves.
-	Await func(context.Context, admission.Request) (admission.Decision, error)
 }
 
 // Serve answers requests until ctx ends, and then returns nil; or until the

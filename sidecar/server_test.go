@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 )
 
@@ -173,46 +174,45 @@ func TestShutdownAnswersWhatIsInProgress(t *testing.T) {
 	t.Parallel()
 	address := filepath.Join(shortDir(t), "sock")
 	entered := make(chan struct{})
-	stop := serve(t, &sidecar.Server{Scope: &sidecar.Scope{
-		Caller: func(net.Conn) (string, bool) { return "top", true },
-		Admit: func(ctx context.Context, _ admission.Request) (admission.Decision, error) {
+	gate := newGate(t)
+	stop := serve(t, &sidecar.Server{Gate: gate, Scope: &sidecar.Scope{
+		Caller: func(net.Conn) (string, bool) {
 			close(entered)
-			<-ctx.Done()
-			return admission.Decision{Code: admission.CodeKilled}, nil
+			for _, err := os.Lstat(address); err == nil; _, err = os.Lstat(address) {
+				time.Sleep(time.Millisecond) // until the shutdown has removed the socket
+			}
+			return "ghost", true
 		},
 	}}, address)
 	go func() {
 		<-entered
 		stop()
 	}()
-	if got := verdict((&sidecar.Client{Address: address}).Admit(t.Context(), admission.Request{Tool: "read"})); got != "killed" {
-		t.Errorf("got %s, want the handler's answer", got)
+	if got := verdict((&sidecar.Client{Address: address}).Admit(t.Context(), admission.Request{Tool: "read"})); got != "no_lease" {
+		t.Errorf("got %s, want the gate's answer", got)
 	}
 }
 
 func TestHeldCalls(t *testing.T) {
 	t.Parallel()
 	request := admission.Request{Tool: "send", Arguments: []byte(`{"to": "a"}`)}
-	// ask returns a denied call's client, and channels that close when the
-	// server begins and ends its hold.
-	ask := func(t *testing.T, wait time.Duration) (gate *admission.Gate, client *sidecar.Client, denied admission.Decision, held, released chan struct{}) {
+	// ask returns a denied call's client, a channel that closes when the server
+	// begins its hold, and a function that waits for the server to end.
+	ask := func(t *testing.T, wait time.Duration) (gate *admission.Gate, client *sidecar.Client, denied admission.Decision, held chan struct{}, stop func()) {
 		t.Parallel()
-		gate, held, released = newGate(t), make(chan struct{}), make(chan struct{})
+		gate, held = newGate(t), make(chan struct{})
 		must(t, gate.SetPolicy(t.Context(), "top", admission.Policy{Irreversible: []string{"send"}}))
-		client = &sidecar.Client{Address: serveScoped(t, gate, "top", sidecar.Scope{
-			ApprovalWait: func(string) time.Duration { return wait },
-			Await: func(ctx context.Context, request admission.Request) (admission.Decision, error) {
-				close(held)
-				defer close(released)
-				return gate.Await(ctx, request, nil)
-			},
-		})}
+		client = &sidecar.Client{Address: filepath.Join(shortDir(t), "sock")}
+		stop = serve(t, &sidecar.Server{Gate: gate, Scope: &sidecar.Scope{
+			Caller:       func(net.Conn) (string, bool) { return "top", true },
+			ApprovalWait: func(string) time.Duration { close(held); return wait },
+		}}, client.Address)
 		t.Cleanup(func() { client.Close() })
 		denied, err := client.Admit(t.Context(), request)
 		if err != nil || !denied.Waiting() {
 			t.Fatalf("got %+v, %v; want a request in the inbox", denied, err)
 		}
-		return gate, client, denied, held, released
+		return gate, client, denied, held, stop
 	}
 
 	t.Run("an approval releases it", func(t *testing.T) {
@@ -236,7 +236,7 @@ func TestHeldCalls(t *testing.T) {
 		})
 	}
 	t.Run("a caller that leaves uses up nothing", func(t *testing.T) {
-		gate, client, denied, held, released := ask(t, time.Hour)
+		gate, client, denied, held, stop := ask(t, time.Hour)
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() {
 			<-held
@@ -245,10 +245,10 @@ func TestHeldCalls(t *testing.T) {
 		if got, err := client.Await(ctx, request, denied); got != denied || err != nil {
 			t.Errorf("got %+v, %v; want %+v", got, err, denied)
 		}
-		<-released
+		stop()
 		_, err := gate.ApproveRequest(t.Context(), denied.RequestID)
 		must(t, err)
-		if got := verdict(client.Admit(t.Context(), request)); got != "allow" {
+		if got := verdict(gate.Admit(t.Context(), admission.Request{Run: "top", Tool: request.Tool, Arguments: request.Arguments})); got != "allow" {
 			t.Errorf("the retry got %s", got)
 		}
 	})
@@ -264,7 +264,10 @@ func TestUnknownDestinationIsNotOffline(t *testing.T) {
 	must(t, gate.ApproveAction(t.Context(), action, action.Fingerprint()))
 	for _, request := range []admission.Request{{Tool: "read"}, {Action: action}} {
 		for _, want := range []string{"purpose_exceeded", "allow"} {
-			request.DestUnknown = want != "allow"
+			request.Dest = nil
+			if want != "allow" {
+				request.Dest = new(policy.UnknownDest)
+			}
 			if got := verdict(client.Admit(t.Context(), request)); got != want {
 				t.Errorf("%+v: got %s, want %s", request, got, want)
 			}

@@ -41,8 +41,8 @@ func unlessZero[T comparable](value T) *T {
 	return &value
 }
 
-func (s *Server) serveStatus(ctx context.Context, c *request) reply {
-	runs, err := s.selectRuns(ctx, c.query.Get("agent"))
+func (s *Server) serveStatus(ctx context.Context, r *request) reply {
+	runs, err := s.selectRuns(ctx, r.query.Get("agent"))
 	if err != nil {
 		return outcome(err)
 	}

@@ -24,21 +24,21 @@ type watchBody struct {
 
 // serveWatch replies with a run's standing once it differs from what the
 // caller has seen, or after watchTimeout.
-func (s *Server) serveWatch(ctx context.Context, c *request) reply {
+func (s *Server) serveWatch(ctx context.Context, r *request) reply {
 	var body watchBody
-	if err := decodeLoose(c.body, &body); err != nil {
+	if err := decodeLoose(r.body, &body); err != nil {
 		return refusal(err)
 	}
-	run, err := s.subject(ctx, c, body.Run)
+	run, err := s.subject(ctx, r, body.Run)
 	if err != nil {
 		return refusal(err)
 	}
 	if !admission.ValidToken(run) {
 		return malformed("agent_id is not a valid run id")
 	}
-	standing, err := s.standing(ctx, c, run)
+	standing, err := s.standing(ctx, r, run)
 	if err == nil && sameStanding(standing, body.Seen) {
-		standing, err = s.awaitChange(ctx, c, run, standing)
+		standing, err = s.awaitChange(ctx, r, run, standing)
 	}
 	if err != nil {
 		return refusal(err)
@@ -46,8 +46,8 @@ func (s *Server) serveWatch(ctx context.Context, c *request) reply {
 	return success(standing)
 }
 
-func (s *Server) awaitChange(ctx context.Context, c *request, run string, seen admission.Standing) (admission.Standing, error) {
-	waiting, done := c.conn.whileAwaited(ctx)
+func (s *Server) awaitChange(ctx context.Context, r *request, run string, seen admission.Standing) (admission.Standing, error) {
+	waiting, done := r.conn.whileAwaited(ctx)
 	defer done()
 	patience := watchTimeout
 	if left := time.Until(seen.Deadline); left > 0 {
@@ -61,7 +61,7 @@ func (s *Server) awaitChange(ctx context.Context, c *request, run string, seen a
 	}
 	for giveUp := time.Now().Add(patience); ; {
 		// The first round covers a change made before the watch began.
-		standing, err := s.standing(ctx, c, run)
+		standing, err := s.standing(ctx, r, run)
 		left := time.Until(giveUp)
 		if err != nil || !sameStanding(standing, seen) || left <= 0 || waiting.Err() != nil {
 			return standing, err
@@ -75,8 +75,8 @@ func (s *Server) awaitChange(ctx context.Context, c *request, run string, seen a
 }
 
 // standing checks the credential each time, so that revoking it ends a watch.
-func (s *Server) standing(ctx context.Context, c *request, run string) (admission.Standing, error) {
-	if err := s.authenticate(ctx, c, run); err != nil {
+func (s *Server) standing(ctx context.Context, r *request, run string) (admission.Standing, error) {
+	if err := s.authenticate(ctx, r, run); err != nil {
 		return admission.Standing{}, err
 	}
 	return s.Gate.Standing(ctx, run)

@@ -2,14 +2,13 @@ package hook
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
+	"io"
 	"strings"
-	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
 )
@@ -17,33 +16,39 @@ import (
 // maxEvent is the size of the largest event, in bytes.
 const maxEvent = 64 << 20
 
-// call is the tool call that an event announces.
-type call struct {
-	tool  string
-	input jsontext.Value // an object, exactly as the host sent it
-	dest  string         // empty if the input names none
+// unreadable returns a call that the gate will deny, and record, for that reason.
+func unreadable(tool, why string) policy.Call {
+	return policy.Call{Tool: tool, Unread: policy.Unread{Call: why}}
 }
 
-// parseEvent reads a host's event. Its errors never quote the tool's input.
-func parseEvent(host Host, data []byte) (call, error) {
+// readEvent returns the call that a host's event announces.
+func readEvent(host Host, r io.Reader) policy.Call {
+	data, err := io.ReadAll(io.LimitReader(r, maxEvent+1))
+	if err != nil {
+		return unreadable("", "read the event: "+err.Error())
+	}
+	if len(data) > maxEvent {
+		return unreadable("", fmt.Sprintf("the event is over %d MiB", maxEvent>>20))
+	}
+
 	var (
-		c       call
-		name    = host.eventName()
-		command jsontext.Value
-		event   scan.Cursor
+		name           = host.eventName()
+		tool           string
+		input, command jsontext.Value
+		event          scan.Cursor
 	)
 	event.Reset(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if event.Peek() != '{' {
-		return call{}, errors.New("the event is not a JSON object")
+		return unreadable("", "the event is not a JSON object")
 	}
 	event.Members(func(key []byte) {
 		switch string(key) {
 		case "hook_event_name":
 			name = scan.Text(event.Value())
 		case "tool_name":
-			c.tool = scan.Text(event.Value())
+			tool = scan.Text(event.Value())
 		case "tool_input":
-			c.input = event.Value()
+			input = event.Value()
 		case "command":
 			command = event.Value()
 		default:
@@ -51,65 +56,23 @@ func parseEvent(host Host, data []byte) (call, error) {
 		}
 	})
 	if event.End() != nil {
-		return call{}, errors.New("the event is not valid JSON in UTF-8, with each key once")
+		return unreadable(tool, "the event is not valid JSON in UTF-8, with each key once")
 	}
 
 	switch {
 	case strings.EqualFold(name, host.eventName()): // Cursor also runs Claude Code's hooks, spelling it its own way
 	case host == Cursor && name == "beforeShellExecution" && command.Kind() == '"':
-		c.tool, c.input = "Shell", fmt.Appendf(nil, `{"command":%s}`, []byte(command))
-	case host == Cursor && name == "beforeMCPExecution" && c.tool != "":
-		c.tool = "MCP:" + c.tool
+		tool, input = "Shell", fmt.Appendf(nil, `{"command":%s}`, []byte(command))
+	case host == Cursor && name == "beforeMCPExecution" && tool != "":
+		tool = "MCP:" + tool
 	default:
-		return call{}, fmt.Errorf("the event is not %s's %s", host.Title(), host.eventName())
+		return unreadable(tool, fmt.Sprintf("the event is not %s's %s", host.Title(), host.eventName()))
 	}
-	if !admission.ValidToken(c.tool) {
-		return call{}, errors.New("the event's tool_name must be 1 to 128 of A-Z a-z 0-9 _ . : / -")
+	if host == Cursor && input.Kind() == '"' { // an MCP tool's input comes as text
+		input = jsontext.Value(strings.TrimSpace(scan.Text(input)))
 	}
-	if host == Cursor && c.input.Kind() == '"' { // an MCP tool's input comes as text
-		c.input = jsontext.Value(strings.TrimSpace(scan.Text(c.input)))
+	if host == Gemini && tool == "web_fetch" { // which fetches each URL in its prompt
+		return toolcall.Read(tool, input, "prompt")
 	}
-	if len(c.input) == 0 || string(c.input) == "null" {
-		c.input = jsontext.Value("{}")
-	}
-
-	facts, err := toolcall.Inspect(c.input)
-	if err != nil || c.input.Kind() != '{' {
-		return call{}, errors.New("the event's tool_input is not a JSON object")
-	}
-	if facts.Ambiguity != "" {
-		return call{}, errors.New(facts.Ambiguity)
-	}
-	c.dest = facts.Dest
-	if host == Gemini && c.tool == "web_fetch" {
-		c.dest = withPromptHosts(c.dest, c.input)
-	}
-	return c, nil
-}
-
-// withPromptHosts adds to dest the hosts in the prompt of Gemini CLI's
-// web_fetch, which fetches every word that looks like a URL. A call has one
-// destination, so several hosts make it unknown.
-func withPromptHosts(dest string, input jsontext.Value) string {
-	var prompt string
-	var c scan.Cursor
-	c.Reset(input)
-	c.Members(func(key []byte) {
-		isPrompt := string(key) == "prompt"
-		if value := c.Value(); isPrompt {
-			prompt = scan.Text(value)
-		}
-	})
-	isSpace := func(r rune) bool { return unicode.IsSpace(r) && r != '\u0085' || r == '\ufeff' } // as in JavaScript
-	for word := range strings.FieldsFuncSeq(prompt, isSpace) {
-		if !strings.Contains(word, "://") {
-			continue
-		}
-		host := toolcall.Host(word)
-		if dest != "" && !strings.EqualFold(dest, host) {
-			return toolcall.UnknownHost
-		}
-		dest = host
-	}
-	return dest
+	return toolcall.Read(tool, input)
 }

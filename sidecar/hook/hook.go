@@ -11,9 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall"
 )
 
@@ -21,23 +24,16 @@ const (
 	// DefaultTimeout is under the shortest default of any host, 60 s.
 	DefaultTimeout = 50 * time.Second
 
-	// patience is how long the event and the gate's answer may take
-	// together, not counting a wait for approval.
+	// patience is how long the event may take to arrive, and then the gate to
+	// answer, not counting a wait for approval.
 	patience = 5 * time.Second
 )
-
-// Gate is what a hook needs of a sidecar's client. Admit never holds a call;
-// Await may, and lets go of it when its context ends.
-type Gate interface {
-	Admit(context.Context, admission.Request) (admission.Decision, error)
-	Await(context.Context, admission.Request, admission.Decision) (admission.Decision, error)
-}
 
 // Hook answers one event.
 type Hook struct {
 	Host Host
-	// Connect returns the gate of the agent's run, or nil if there is no run.
-	Connect func() Gate
+	// Connect returns the gate of the agent's run, as [sidecar.Connect] does.
+	Connect func(context.Context) (sidecar.Gate, error)
 	// Timeout bounds the whole answer, and so any wait for approval. It must be
 	// under the host's own. Zero means DefaultTimeout.
 	Timeout time.Duration
@@ -57,88 +53,80 @@ func (h Hook) Answer(ctx context.Context, event io.Reader) []byte {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(h.Timeout, DefaultTimeout))
 	defer cancel()
 
-	var req admission.Request
-	var gate Gate
-	asking, asked := context.WithTimeout(ctx, patience)
-	defer asked()
-	first := within(asking, func() (_ admission.Decision, err error) {
-		if req, err = h.read(event); err != nil {
-			return admission.Decision{Code: admission.CodeBadRequest}, err
-		}
-		if gate = h.Connect(); gate == nil {
-			return admission.Decision{Code: admission.CodeNoLease}, errors.New("the agent was not started by 'deadbolt run'")
-		}
-		return gate.Admit(asking, req)
-	})
-	if first.err != nil || !first.Waiting() {
-		return h.word(first)
+	call, err := within(ctx, patience, func(context.Context) (policy.Call, error) { return readEvent(h.Host, event), nil })
+	if err != nil {
+		call = unreadable("", err.Error())
 	}
+	decision, cause := h.decide(ctx, call)
+	switch {
+	case err != nil:
+		return h.deny(call, admission.Decision{}, err)
+	case call.Unread.Call != "":
+		// The gate was asked only so that it keeps the evidence.
+		return h.deny(call, admission.Decision{Code: admission.CodeBadRequest, Note: call.Unread.Call}, nil)
+	case errors.Is(cause, sidecar.ErrNoRun):
+		return h.deny(call, admission.Decision{Code: admission.CodeNoLease}, errors.New("the agent was not started by 'deadbolt run'"))
+	case cause != nil || !decision.Allowed:
+		return h.deny(call, decision, cause)
+	}
+	return h.Host.allow()
+}
 
+// decide asks the gate, and waits for an operator if the run has an approval wait.
+func (h Hook) decide(ctx context.Context, call policy.Call) (admission.Decision, error) {
+	var gate sidecar.Gate
+	first, err := within(ctx, patience, func(ctx context.Context) (_ admission.Decision, err error) {
+		gate, err = h.Connect(ctx)
+		if err != nil {
+			return admission.Decision{}, err
+		}
+		return gate.Admit(ctx, call)
+	})
+	if err != nil || !first.Waiting() {
+		return first, err
+	}
 	if h.Holding != nil {
 		h.Holding()
 	}
-	held := within(ctx, func() (admission.Decision, error) { return gate.Await(ctx, req, first.Decision) })
-	if held.err != nil && ctx.Err() != nil {
-		return h.word(first) // we gave up, and the request is still open
+	held, err := within(ctx, math.MaxInt64, func(ctx context.Context) (admission.Decision, error) { return gate.Await(ctx, call, first) })
+	if err != nil && ctx.Err() != nil {
+		return first, nil // we gave up, and the request is still open
 	}
-	return h.word(held)
+	return held, err
 }
 
-// outcome is a decision, or a denial and its cause.
-type outcome struct {
-	admission.Decision
-	err error
-}
-
-// within runs step, and turns its panic, or the end of ctx, into an error.
-func within(ctx context.Context, step func() (admission.Decision, error)) outcome {
-	done := make(chan outcome, 1)
+// within runs step, and turns its panic, or its taking too long, into an error.
+func within[T any](ctx context.Context, limit time.Duration, step func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	var result, none T
+	done := make(chan error, 1)
 	go func() {
+		var err error
 		defer func() {
 			if cause := recover(); cause != nil {
-				done <- outcome{err: fmt.Errorf("the hook failed: %v", cause)}
+				err = fmt.Errorf("the hook failed: %v", cause)
 			}
+			done <- err
 		}()
-		decision, err := step()
-		done <- outcome{decision, err}
+		result, err = step(ctx)
 	}()
 	select {
-	case o := <-done:
-		return o
+	case err := <-done:
+		return result, err
 	case <-ctx.Done():
 		if errors.Is(ctx.Err(), context.Canceled) {
-			return outcome{err: errors.New("the hook was interrupted")}
+			return none, errors.New("the hook was interrupted")
 		}
-		return outcome{err: errors.New("the event or the gate's answer did not come in time")}
+		return none, errors.New("the event or the gate's answer did not come in time")
 	}
 }
 
-func (h Hook) read(event io.Reader) (admission.Request, error) {
-	data, err := io.ReadAll(io.LimitReader(event, maxEvent+1))
-	if err != nil {
-		return admission.Request{}, fmt.Errorf("read the event: %w", err)
-	}
-	if len(data) > maxEvent {
-		return admission.Request{}, fmt.Errorf("the event is over %d MiB", maxEvent>>20)
-	}
-	c, err := parseEvent(h.Host, data)
-	// No cost is read from the input: an MCP call that also passes the proxy
-	// would pay twice. A tool's price still applies.
-	req := admission.Request{Tool: c.tool, Arguments: c.input}
-	if c.dest != "" {
-		req.Dest = &c.dest
-	}
-	return req, err
-}
-
-// word puts an outcome in the host's format.
-func (h Hook) word(o outcome) []byte {
-	if o.Allowed && o.err == nil {
-		return h.Host.allow()
-	}
-	reason := toolcall.Deny(o.Decision).Text
-	if o.err != nil {
-		reason += " Cause: " + o.err.Error() + "."
+// deny puts a denial, and its cause unless nil, in the host's format.
+func (h Hook) deny(call policy.Call, decision admission.Decision, cause error) []byte {
+	reason := toolcall.Deny(call, decision).Text
+	if cause != nil {
+		reason += " Cause: " + cause.Error() + "."
 	}
 	if h.Denying != nil && h.Host != Cursor { // which denies on what it cannot read
 		h.Denying(reason)

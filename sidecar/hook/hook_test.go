@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 )
 
 const fetchEvent = `{"tool_name":"fetch","tool_input":{"url": "https://a.test", "amount": 5}}`
@@ -27,9 +28,12 @@ func hanging(ctx context.Context, _ admission.Request) (admission.Decision, erro
 
 var waiting = answering(admission.Decision{Code: admission.CodeNeedsHuman, RequestID: "r-1"}, nil)
 
-type fakeGate struct{ admit, await admitFunc }
+type fakeGate struct {
+	sidecar.Gate
+	admit, await admitFunc
+}
 
-func (g fakeGate) connect() Gate { return g }
+func (g fakeGate) connect(context.Context) (sidecar.Gate, error) { return g, nil }
 
 func (g fakeGate) Admit(ctx context.Context, req admission.Request) (admission.Decision, error) {
 	return g.admit(ctx, req)
@@ -64,7 +68,7 @@ func TestTheGateGetsTheExactInput(t *testing.T) {
 		return admission.Decision{Allowed: true}, nil
 	}}
 	Hook{Host: Claude, Connect: gate.connect}.Answer(t.Context(), strings.NewReader(fetchEvent))
-	if got.Tool != "fetch" || got.Dest == nil || *got.Dest != "a.test" || got.Cost != 0 ||
+	if got.Tool != "fetch" || got.Dest == nil || *got.Dest != "a.test" || got.Cost != 0 || got.Guess != 5*admission.Dollar ||
 		string(got.Arguments) != `{"url": "https://a.test", "amount": 5}` {
 		t.Errorf("asked %+v", got)
 	}
@@ -109,7 +113,7 @@ func TestEveryEndingComesInTime(t *testing.T) {
 					event = silent
 				}
 				start := time.Now()
-				got := string(Hook{Host: Gemini, Connect: fakeGate{c.admit, c.await}.connect, Timeout: c.timeout}.Answer(t.Context(), event))
+				got := string(Hook{Host: Gemini, Connect: fakeGate{admit: c.admit, await: c.await}.connect, Timeout: c.timeout}.Answer(t.Context(), event))
 				if denied := strings.HasPrefix(got, `{"decision":"deny"`); denied != (c.want != "") || !strings.Contains(got, c.want) {
 					t.Errorf("got %q, want %q", got, c.want)
 				}
@@ -123,7 +127,7 @@ func TestEveryEndingComesInTime(t *testing.T) {
 
 func TestAnEventOverTheLimitIsDenied(t *testing.T) {
 	event := io.MultiReader(strings.NewReader(fetchEvent), strings.NewReader(strings.Repeat(" ", maxEvent)))
-	if _, err := (Hook{Host: Claude}).read(event); err == nil || !strings.Contains(err.Error(), "over 64 MiB") {
-		t.Errorf("got %v", err)
+	if why := readEvent(Claude, event).Unread.Call; !strings.Contains(why, "over 64 MiB") {
+		t.Errorf("got %q", why)
 	}
 }

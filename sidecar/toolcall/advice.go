@@ -1,9 +1,12 @@
 package toolcall
 
-import "github.com/deadbolt-supervisor/deadbolt/admission"
+import (
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+)
 
-// Denial is a denial as a model and its host should see it. It holds nothing of
-// the arguments or the policy.
+// Denial is a denial as a model and its host should see it. It may name a key of
+// the arguments, but holds none of their values and nothing of the policy.
 type Denial struct {
 	Code      string
 	Retry     string // when the same call could succeed
@@ -11,8 +14,8 @@ type Denial struct {
 	Text      string
 }
 
-// Deny words the gate's denial. An unknown code becomes store_unavailable.
-func Deny(decision admission.Decision) Denial {
+// Deny words the gate's denial of call. An unknown code becomes store_unavailable.
+func Deny(call policy.Call, decision admission.Decision) Denial {
 	d := Denial{Code: string(decision.Code), RequestID: decision.RequestID, Retry: "after_operator_intervention"}
 	var hint string
 	switch d.Code {
@@ -22,6 +25,9 @@ func Deny(decision admission.Decision) Denial {
 		d.Retry, hint = "after_operator_resume", "The operator has paused this run. Wait until it is resumed."
 	case "purpose_exceeded":
 		hint = "The operator has not allowed this tool or destination. Do not retry or work around it; ask the operator."
+		if decision.Note == "" && call.Dest != nil {
+			decision.Note = sourceOfDest(call)
+		}
 	case "spend_cap":
 		hint = "The run's budget does not cover this call. Only the operator can raise it."
 	case "needs_human":
@@ -42,4 +48,13 @@ func Deny(decision admission.Decision) Denial {
 		d.Text += " (" + decision.Note + ")"
 	}
 	return d
+}
+
+// sourceOfDest names the key that a call's destination was read from, if any.
+func sourceOfDest(call policy.Call) string {
+	found, _ := inspect(call.Arguments, nil) // broken arguments name no host
+	if found.places.first.host == "" {
+		return ""
+	}
+	return "the destination is that of the key " + quote(found.places.first.key.name)
 }

@@ -2,165 +2,120 @@ package toolcall
 
 import (
 	"bytes"
-	"cmp"
+	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
+	"unicode"
 
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
 )
 
-// The keys that carry a destination or an amount, in order of precedence.
-var (
-	placeKeys  = []string{"url", "uri", "href", "endpoint", "host"}
-	amountKeys = []string{"amount", "usd", "cost"}
-)
+// inspector walks a call's arguments once, and holds what they have shown.
+type inspector struct {
+	scan.Cursor
+	proseKeys []string
+	objects   int // how many have been opened
 
-// walker holds what a call's arguments have shown so far.
-//
-// Hosts come in two kinds. Two different ones under the plain keys make the call
-// ambiguous. Those found by looking harder (in lists, under keys such as
-// callback_url, behind ws://) can only make the host unknown, which matters only
-// under a destination list, so that a call with many URLs works without one.
-type walker struct {
-	*scan.Cursor
-	objects int // how many have been opened
-
-	amount, host finding
-	otherHost    string
-	hostUnknown  bool
-	ambiguity    string
+	places  places
+	amounts amounts
+	twins   string // why a person could not tell which value the tool will use
 }
 
-// finding is a value and its precedence: an object's own keys, in the order of
-// their list, come before anything inside its members.
-type finding struct {
-	text         string
-	object, rank int
+// inspect fails unless arguments are one JSON value with distinct keys.
+func inspect(arguments []byte, proseKeys []string) (*inspector, error) {
+	in := &inspector{proseKeys: proseKeys}
+	in.Reset(arguments)
+	in.value(meaning{})
+	return in, in.End()
 }
 
-func (f *finding) offer(candidate finding) {
-	if f.text == "" || cmp.Or(candidate.object-f.object, candidate.rank-f.rank) < 0 {
-		*f = candidate
-	}
+// meaning is what the keys above a value say of it.
+type meaning struct {
+	place  placeKey // of the nearest key, if it names a place
+	amount string   // the nearest key that names an amount, however far above
 }
 
-// walk reads one value of the arguments; top marks the arguments themselves.
-func (w *walker) walk(top bool) {
-	switch w.Peek() {
+func (in *inspector) value(m meaning) {
+	kind := in.Peek()
+	switch kind {
 	case '{':
-		w.walkObject(top)
+		in.object(m.amount)
 	case '[':
-		w.Elements(func() { w.walk(false) })
+		m.place.listed = true
+		in.Elements(func() { in.value(m) })
 	default:
-		w.Value()
+		value := in.Value()
+		if m.amount != "" {
+			in.amounts.add(m.amount, value)
+		}
+		if m.place.name != "" && kind == '"' {
+			in.places.add(m.place, scan.Text(value))
+		}
+	}
+	// A number can be an IPv4 address, and an object a URL in parts.
+	if m.place.name != "" && !m.place.unsure && (kind == '0' || kind == '{') {
+		in.places.addUnknown(m.place.name)
 	}
 }
 
-func (w *walker) walkObject(top bool) {
-	w.objects++
-	object := w.objects
+func (in *inspector) object(amountKey string) {
+	in.objects++
+	object := in.objects
 	seen := map[string]bool{}
-	w.Members(func(name []byte) {
-		var short [64]byte
-		loose := scan.AppendLoose(short[:0], name)
-		amountRank := slices.Index(amountKeys, string(loose))
-		place, isPlace := placeField(name, loose)
-
+	in.Members(func(name []byte) {
+		m := meaning{place: placeKeyOf(name, object), amount: amountKey}
 		// Deeper down, such twins are usually data, as in an environment with
 		// both http_proxy and HTTP_PROXY.
-		twin := ""
-		if isPlace || amountRank >= 0 {
-			twin = string(loose)
-		} else if top {
-			twin = strings.Map(scan.FoldCase, string(name))
-		}
-		if twin != "" {
-			if seen[twin] {
-				w.ambiguity = "two keys of the arguments differ only in case or separators"
+		if object == 1 {
+			folded := strings.Map(scan.FoldCase, string(name))
+			if seen[folded] {
+				in.twins = "the key " + quote(string(name)) + " is given twice, in different case"
 			}
-			seen[twin] = true
+			seen[folded] = true
 		}
-
-		switch kind := w.Peek(); {
-		case isPlace:
-			place.object = object
-			w.walkPlace(place)
-		case amountRank >= 0 && kind != '{' && kind != '[':
-			if text := amountText(w.Value()); text != "" {
-				w.amount.offer(finding{text, object, amountRank})
-			}
+		_, isAmount := lastWord(name, amountWords)
+		switch {
+		case object == 1 && in.Peek() == '"' && slices.Contains(in.proseKeys, string(name)):
+			key := string(name)
+			in.places.addProse(key, scan.Text(in.Value()))
+		case isAmount:
+			m.amount = string(name)
+			before := in.amounts
+			in.value(m)
+			in.amounts.requireNumber(m.amount, before)
 		default:
-			w.walk(false)
+			in.value(m)
 		}
 	})
 }
 
-// amountText returns a value that is meant as a quantity, however badly it is
-// spelled, and "" for one that is not, such as "all".
-func amountText(v jsontext.Value) string {
-	if v.Kind() == '0' {
-		return string(v)
-	}
-	text := strings.TrimSpace(scan.Text(v))
-	if strings.ContainsAny(text, "0123456789") || scan.Resembles([]byte(strings.TrimPrefix(text, "+")), "inf", "infinity", "nan") {
-		return text
-	}
-	return ""
-}
-
-// place describes a field that names a destination.
-type place struct {
-	object int
-	rank   int  // in placeKeys; -1 for any other spelling, and inside a list
-	bare   bool // the value may be a host without a scheme
-}
-
-// placeField recognises a key that ends in one of placeKeys or hostname, or in
-// their plural.
-func placeField(name, loose []byte) (place, bool) {
+// lastWord returns the one of words, or "", that a key ends in, whatever its case
+// and separators, and also in the plural. whole is true if that is a word of the
+// key, as url is of base_url and baseURL, but not of curl.
+func lastWord(key []byte, words []string) (word string, whole bool) {
+	var short [64]byte
+	loose := scan.AppendLoose(short[:0], key)
 	stem := bytes.TrimSuffix(loose, []byte("s"))
-	endsIn := func(word string) bool { return bytes.HasSuffix(stem, []byte(word)) }
-	bare := endsIn("host") || endsIn("hostname")
-	if !bare && !slices.ContainsFunc(placeKeys, endsIn) {
-		return place{}, false
+	index := slices.IndexFunc(words, func(word string) bool { return bytes.HasSuffix(stem, []byte(word)) })
+	if index < 0 {
+		return "", false
 	}
-	return place{rank: slices.Index(placeKeys, string(name)), bare: bare}, true
-}
+	word = words[index]
 
-func (w *walker) walkPlace(field place) {
-	switch w.Peek() {
-	case '"':
-		w.notePlace(field, strings.TrimSpace(scan.Text(w.Value())))
-	case '[':
-		field.rank = -1
-		w.Elements(func() { w.walkPlace(field) })
-	case 'n', 't', 'f':
-		w.Value()
-	default: // a number can be an IPv4 address, and an object a URL in parts
-		w.hostUnknown = true
-		w.walk(false)
-	}
-}
-
-func (w *walker) notePlace(field place, value string) {
-	if value == "" {
-		return
-	}
-	switch host, form := hostOf(value, field.bare); {
-	case form == disputed:
-		w.ambiguity = "a URL has a backslash or a control character in its host part"
-	case form == unknown:
-		w.hostUnknown = true
-	case form == plain && field.rank >= 0:
-		if w.host.text != "" && !strings.EqualFold(w.host.text, host) {
-			w.ambiguity = "the arguments name more than one host"
+	key, _, _ = bytes.Cut(key, []byte{0})
+	runes := bytes.Runes(key)
+	start := len(runes)
+	for letters := len(word) + len(loose) - len(stem); letters > 0; {
+		start--
+		if unicode.IsLetter(runes[start]) {
+			letters--
 		}
-		w.host.offer(finding{host, field.object, field.rank})
-	case w.otherHost == "":
-		w.otherHost = host
-	case !strings.EqualFold(w.otherHost, host):
-		w.hostUnknown = true
 	}
+	if start == 0 || !unicode.IsLetter(runes[start-1]) {
+		return word, true
+	}
+	return word, unicode.IsUpper(runes[start]) && (!unicode.IsUpper(runes[start-1]) || unicode.IsLower(runes[start+1]))
 }
+
+// quote makes a key fit for a denial. Values are never quoted: they may be secret.
+func quote(key string) string { return fmt.Sprintf("%+.40q", key) }

@@ -2,6 +2,7 @@ package toolcall
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -12,6 +13,7 @@ type form int
 const (
 	unknown   form = iota // it may lead anywhere
 	disputed              // URL parsers are known to find different hosts in it
+	local                 // it names no host, as a path or a local file does
 	plain                 // an HTTP URL, or a host by itself
 	webSocket             // a ws or wss URL
 )
@@ -19,15 +21,19 @@ const (
 const (
 	maxHostLength = 253
 	digits        = "0123456789"
-	hostBytes     = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_" + digits
+	letters       = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	hostBytes     = letters + digits + ".-_"
 	userBytes     = hostBytes + "~%!$&'()*+,=:"
 )
 
 // hostOf returns the host in a URL or, if bare is set, in HOST[:PORT]. It accepts
 // only spellings that need no decoding, so that every parser finds the same host.
 func hostOf(value string, bare bool) (string, form) {
-	scheme, rest, isURL := strings.Cut(value, "://")
-	if !isURL {
+	if isLocal(value) {
+		return "", local
+	}
+	scheme, rest, hasScheme := strings.Cut(value, "://")
+	if !hasScheme {
 		if !bare {
 			return "", unknown
 		}
@@ -41,7 +47,7 @@ func hostOf(value string, bare bool) (string, form) {
 	case "http", "https":
 	case "ws", "wss":
 		found = webSocket
-	default: // in file://a/b or s3://a/b, a is not where the server connects
+	default: // in s3://a/b, a is not where the server connects
 		return "", unknown
 	}
 	authority := rest
@@ -60,15 +66,43 @@ func hostOf(value string, bare bool) (string, form) {
 	return withoutPort(authority, found)
 }
 
+// isLocal reports whether no reader could find a host in value.
+func isLocal(value string) bool {
+	// URL parsers skip some control characters, and take a backslash for a slash.
+	head := strings.ToLower(strings.ReplaceAll(value[:min(len(value), 64)], `\`, "/"))
+	if strings.ContainsFunc(head, unicode.IsControl) {
+		return false
+	}
+	startsWith := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(head, prefix) })
+	}
+	switch {
+	case startsWith("//", "file:////", "file://localhost//"): // a host, or a Windows share, follows
+		return false
+	case startsWith("file://"):
+		return startsWith("file:///", "file://localhost/")
+	case startsWith("file:", "data:", "about:"):
+		// To curl, file:80 is a host and a port, and file:x@a.test a login and a host.
+		authority, _, _ := strings.Cut(value, "/")
+		_, port, _ := strings.Cut(authority, ":")
+		return !strings.Contains(authority, "@") && strings.TrimLeft(port, digits) == port
+	}
+	return value == "" || startsWith("/", "./", "../", "#", "?")
+}
+
+// isURL reports whether value begins with a scheme and two slashes.
+func isURL(value string) bool {
+	scheme, _, found := strings.Cut(value, "://")
+	return found && madeOf(scheme, letters+digits+"+.-")
+}
+
 func withoutPort(hostPort string, found form) (string, form) {
 	host := hostPort
 	if colon := strings.LastIndexByte(hostPort, ':'); colon >= 0 && madeOf(hostPort[colon+1:], digits) {
 		host = hostPort[:colon]
 	}
-	if address, ok := strings.CutPrefix(host, "["); ok {
-		if address, ok = strings.CutSuffix(address, "]"); ok && isIPv6(address) {
-			return address, found
-		}
+	if address := strings.Trim(host, "[]"); host == "["+address+"]" && isIPv6(address) {
+		return address, found
 	}
 	if host == "" || len(host) > maxHostLength || !madeOf(host, hostBytes) {
 		return "", unknown

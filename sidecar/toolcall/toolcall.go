@@ -1,73 +1,61 @@
-// Package toolcall reads a destination and a cost from a tool call's
-// arguments, and words a denial for the model that made the call. The MCP proxy
-// and the hooks share it, so that both judge and speak alike.
+// Package toolcall turns a tool's input into the call that the gate decides, and
+// the gate's denial into words for the model. The MCP proxy and the hooks share
+// it, so that both judge and speak alike.
+//
+// Pass what [Read] returns to the gate, and the gate's denial to [Deny]. Nothing
+// here denies: a part that cannot be read is marked in the call, and the gate
+// knows whether a limit depends on it.
 package toolcall
 
 import (
-	"strings"
+	"cmp"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// UnknownHost is the destination of a call that names a place whose host cannot
-// be established. It is no valid name, so only '*' on a list matches it.
-const UnknownHost = admission.UnknownDest
-
-// Facts is what the gate needs to know of a call's arguments.
-type Facts struct {
-	Dest   string // the one host that they name, UnknownHost, or empty
-	Amount string // the dollars that they name, as spelled; empty if none
-
-	// PlainHost is the host under url, uri, href, endpoint or host themselves,
-	// which is the one that an exact action names.
-	PlainHost string
-
-	// Ambiguity, if not empty, is why the call must be denied as a bad request
-	// without asking the gate. It never quotes the arguments.
-	Ambiguity string
+// Read returns the call of tool with these arguments, less its run. The
+// arguments are a JSON object, null or empty, and are not copied.
+//
+// The destination is the one host under keys such as url or smtpHost, at any
+// depth. The guess is the sum of the numbers under keys such as amount or cost.
+// Under any of proseKeys, each word of the text that looks like a URL counts too.
+func Read(tool string, arguments []byte, proseKeys ...string) policy.Call {
+	if len(arguments) == 0 || string(arguments) == "null" {
+		arguments = []byte("{}")
+	}
+	call := policy.Call{Tool: tool}
+	found, err := inspect(arguments, proseKeys)
+	switch {
+	case !policy.ValidTool(tool):
+		call.Unread.Call = "the tool's name is missing or not valid"
+	case err != nil || jsontext.Value(arguments).Kind() != '{':
+		call.Unread.Call = "the arguments are not one JSON object with each key once"
+	default:
+		call.Arguments = arguments
+		call.Dest = found.places.dest()
+		call.Guess = found.amounts.sum
+		call.Unread.Dest = cmp.Or(found.places.disputed, found.places.unknown)
+		call.Unread.Cost = found.amounts.unknown
+		call.Unread.Arguments = found.twins
+	}
+	return call
 }
 
-// Request returns the admission of a call with these facts, less its run.
-func (f Facts) Request(tool string, arguments []byte) admission.Request {
-	req := admission.Request{Tool: tool, Arguments: arguments}
-	if f.Dest != "" {
-		req.Dest = &f.Dest
+// Exact makes a call from [Read] the use of a grant that an operator gave to run.
+// The action names only a host under url, uri, href, endpoint or host themselves.
+// A grant lifts no list of destinations, so any other host is an unknown one.
+func Exact(call policy.Call, run, nonce string, expiresAt int64) policy.Call {
+	if call.Unread.Call != "" {
+		return call
 	}
-	if f.Amount != "" {
-		cost, err := admission.ParseMoney(f.Amount)
-		req.Cost, req.CostUnknown = cost, err != nil
+	found, _ := inspect(call.Arguments, nil) // Read has checked them
+	call.Action = &policy.Action{Run: run, Tool: call.Tool, Arguments: call.Arguments, Nonce: nonce, ExpiresAt: expiresAt}
+	if host := found.places.plain.host; host != "" {
+		call.Action.Dest = &host
+	} else if call.Dest != nil {
+		call.Dest = new(policy.UnknownDest)
 	}
-	return req
-}
-
-// Inspect reads a call's arguments. It fails if they are not one JSON value
-// with distinct keys.
-func Inspect(arguments []byte) (Facts, error) {
-	var c scan.Cursor
-	c.Reset(arguments)
-	facts := Read(&c)
-	return facts, c.End()
-}
-
-// Read is Inspect for the next value of a larger message.
-func Read(c *scan.Cursor) Facts {
-	w := walker{Cursor: c}
-	w.walk(true)
-	facts := Facts{Dest: w.host.text, PlainHost: w.host.text, Amount: w.amount.text, Ambiguity: w.ambiguity}
-	if facts.Dest == "" {
-		facts.Dest = w.otherHost
-	}
-	if w.hostUnknown || w.otherHost != "" && !strings.EqualFold(w.otherHost, facts.Dest) {
-		facts.Dest = UnknownHost
-	}
-	return facts
-}
-
-// Host returns the host of an HTTP or WebSocket URL, or UnknownHost.
-func Host(url string) string {
-	if host, _ := hostOf(strings.TrimSpace(url), false); host != "" {
-		return host
-	}
-	return UnknownHost
+	return call
 }

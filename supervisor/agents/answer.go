@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
@@ -96,12 +97,14 @@ func awaitHangUp(fd int32) bool {
 // connect goes by ancestry first, because a host's settings can strip or change
 // the hook's environment. The variables serve an agent that no run can enclose,
 // such as an editor that is given a run of 'deadbolt serve'.
-func connect() hook.Gate {
-	if socket, ok := control.EnclosingSocket(); ok {
-		return &sidecar.Client{Address: socket}
+func connect(ctx context.Context) (sidecar.Gate, error) {
+	parent, err := control.FindParentRun(ctx, admission.Paths{})
+	if err != nil {
+		return nil, err
 	}
-	if client := sidecar.ClientFromEnv(); client.Run != "" {
-		return client
+	var route sidecar.Route
+	if parent != nil {
+		route.Sidecar = parent.Client()
 	}
-	return nil
+	return sidecar.Connect(ctx, route)
 }

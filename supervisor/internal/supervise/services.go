@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
@@ -57,13 +56,8 @@ func (s *supervision) gateService() (gate service, err error) {
 		return gate, nil
 	}
 	// Calls are denied from the moment that a stop is decided, without waiting for the store.
-	caller := s.gate.Store.Unless(s.work)
-	server := sidecar.Server{Gate: s.gate.Store, Scope: &sidecar.Scope{
-		Caller: s.peers.runOf, ApprovalWait: s.peers.approvalWait, Admit: caller.Admit,
-		Await: func(ctx context.Context, call admission.Request) (admission.Decision, error) {
-			return caller.Await(ctx, call, nil)
-		},
-	}}
+	scope := &sidecar.Scope{Caller: s.peers.runOf, Stopping: s.work, ApprovalWait: s.peers.approvalWait}
+	server := sidecar.Server{Gate: s.gate.Store, Scope: scope}
 	gate.serve = func(ctx context.Context) error { return server.Serve(ctx, s.record.Gate) }
 	return gate, nil
 }
