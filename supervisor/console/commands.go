@@ -31,8 +31,10 @@ type result struct {
 func (c *Console) command(f func(context.Context, order) result) http.Handler {
 	return c.private(func(r *http.Request) (any, error) {
 		var o order
-		if err := json.UnmarshalRead(http.MaxBytesReader(nil, r.Body, maxOrder), &o, json.RejectUnknownMembers(true)); err != nil {
-			return nil, &admission.Error{Code: admission.CodeBadRequest, Message: fmt.Sprintf("the body must be a JSON object of up to %d bytes: %v", maxOrder, err)}
+		err := json.UnmarshalRead(http.MaxBytesReader(nil, r.Body, maxOrder), &o, json.RejectUnknownMembers(true))
+		if err != nil {
+			text := fmt.Sprintf("the body must be a JSON object of up to %d bytes: %v", maxOrder, err)
+			return nil, &admission.Error{Code: admission.CodeBadRequest, Message: text}
 		}
 		// Closing the page must not leave a kill half done.
 		return f(context.WithoutCancel(r.Context()), o), nil

@@ -1,6 +1,8 @@
 // Package console serves the operator's page: live runs, the inbox, and the
 // controls of the command line. It is the whole of deadbolt console.
 //
+// Call [Listen], hand the operator [Console.Link], and then [Console.Serve].
+//
 // Whoever has the link has an operator's authority. The link's secret is in its
 // fragment, which a browser never sends; the page presents it in a header. A
 // cookie would also go to every other port of the host.
@@ -36,8 +38,8 @@ type Console struct {
 
 	latest atomic.Pointer[listing]
 
-	mu      sync.Mutex
-	horizon time.Time // runs that ended before it are not listed; guarded by mu
+	mu        sync.Mutex
+	oldestEnd time.Time // runs that ended before it are not listed; guarded by mu
 }
 
 // Listen takes a port on loopback and makes a fresh secret.
@@ -60,7 +62,7 @@ func (c *Console) Serve(ctx context.Context) error {
 	var answering sync.RWMutex
 	routes := c.routes()
 	server := &http.Server{
-		Handler: c.guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Handler: c.sameOrigin(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			answering.RLock()
 			defer answering.RUnlock()
 			routes.ServeHTTP(w, r)

@@ -16,15 +16,16 @@ type listing struct {
 	statuses []control.Status
 }
 
-// look lists the runs. Processes take most of the time and most news is only a
+// list lists the runs. Processes take most of the time and most changes are only a
 // call or a request, so with mayReuse they are taken from a recent listing of
 // runs in the same states.
-func (c *Console) look(ctx context.Context, filter admission.Filter, mayReuse bool) (*listing, error) {
+func (c *Console) list(ctx context.Context, filter admission.Filter, mayReuse bool) (*listing, error) {
 	runs, err := c.config.Gate.Runs(ctx, filter)
 	if err != nil {
 		return nil, err
 	}
-	if last := c.latest.Load(); mayReuse && last.freshFor() > 0 && slices.EqualFunc(last.runs, runs, sameState) {
+	last := c.latest.Load()
+	if mayReuse && last.freshFor() > 0 && slices.EqualFunc(last.runs, runs, sameState) {
 		return last.withBudgets(runs), nil
 	}
 	statuses, err := control.List(ctx, c.config.Gate, filter)
@@ -55,7 +56,8 @@ func (l *listing) withBudgets(runs []admission.Run) *listing {
 	}
 	statuses := slices.Clone(l.statuses)
 	for i := range statuses {
-		if s, run := &statuses[i], byID[statuses[i].ID]; run != nil {
+		s := &statuses[i]
+		if run := byID[s.ID]; run != nil {
 			s.Calls, s.MaxCalls, s.Spend, s.SpendCap = run.Calls, run.Policy.MaxCalls, run.Spend, run.Policy.SpendCap
 		}
 	}

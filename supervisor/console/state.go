@@ -40,22 +40,23 @@ type run struct {
 	Stop string `json:"stop,omitzero"` // how its tree was stopped
 }
 
-// state answers at once, or with ?after=SEQ when there is news of a later record.
+// state answers at once, or with ?after=SEQ once there is a later record.
 func (c *Console) state(r *http.Request) (any, error) {
 	ctx, gate := r.Context(), c.config.Gate
 	seen, err := strconv.ParseInt(r.FormValue("after"), 10, 64)
 	following := err == nil
 	if following {
-		c.awaitNews(ctx, seen)
+		c.awaitRecord(ctx, seen)
 	}
-	// First, so that whatever changes during the rest is news next time.
+	// First, so that whatever changes during the rest shows next time.
 	info, err := gate.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
 	info.HaltReason = admission.Printable(info.HaltReason)
 	s := state{Info: info, Now: time.Now(), Store: admission.Printable(gate.Paths().String()), Shared: gate.Paths().Shared()}
-	if s.Pending, err = gate.Inbox(ctx, ""); err != nil {
+	s.Pending, err = gate.Inbox(ctx, "")
+	if err != nil {
 		return nil, err
 	}
 	for i, request := range s.Pending {
@@ -63,21 +64,22 @@ func (c *Console) state(r *http.Request) (any, error) {
 			s.Pending[i].Dest = new(admission.Printable(*request.Dest))
 		}
 	}
-	l, err := c.look(ctx, admission.Filter{Since: c.advanceHorizon(time.Now().Add(-endedFor))}, following)
+	l, err := c.list(ctx, admission.Filter{Since: c.forgetEndsBefore(time.Now().Add(-endedFor))}, following)
 	if err != nil {
 		return nil, err
 	}
 	s.Measured = l.at
-	s.Runs, s.Ended = c.divide(l.statuses)
+	s.Runs, s.Ended = c.splitByState(l.statuses)
 	return s, nil
 }
 
-// awaitNews leaves any failure of the store to the reading that follows.
-func (c *Console) awaitNews(ctx context.Context, seen int64) {
+// awaitRecord waits for a record after seen. It leaves any failure of the store to the reading that follows.
+func (c *Console) awaitRecord(ctx context.Context, seen int64) {
 	ctx, cancel := context.WithTimeout(ctx, c.latest.Load().freshFor())
 	defer cancel()
 	for {
-		if info, err := c.config.Gate.Info(ctx); err != nil || info.LastSeq != seen {
+		info, err := c.config.Gate.Info(ctx)
+		if err != nil || info.LastSeq != seen {
 			return
 		}
 		select {
@@ -87,7 +89,7 @@ func (c *Console) awaitNews(ctx context.Context, seen int64) {
 	}
 }
 
-func (c *Console) divide(statuses []control.Status) (live, ended []run) {
+func (c *Console) splitByState(statuses []control.Status) (live, ended []run) {
 	for _, status := range statuses {
 		r := run{Status: status}
 		r.Host, r.Reason = admission.Printable(r.Host), admission.Printable(r.Reason)
@@ -104,18 +106,19 @@ func (c *Console) divide(statuses []control.Status) (live, ended []run) {
 	slices.SortStableFunc(ended, func(a, b run) int { return b.EndedAt.Compare(a.EndedAt) })
 	if len(ended) > mostEnded {
 		ended = ended[:mostEnded]
-		c.advanceHorizon(ended[mostEnded-1].EndedAt) // the others need never be read again
+		c.forgetEndsBefore(ended[mostEnded-1].EndedAt) // the others need never be read again
 	}
 	return live, ended
 }
 
-func (c *Console) advanceHorizon(to time.Time) time.Time {
+// forgetEndsBefore returns the earliest end that is still listed, which never moves back.
+func (c *Console) forgetEndsBefore(to time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if to.After(c.horizon) {
-		c.horizon = to
+	if to.After(c.oldestEnd) {
+		c.oldestEnd = to
 	}
-	return c.horizon
+	return c.oldestEnd
 }
 
 // arguments answers with a request's arguments, as deadbolt pending shows them.

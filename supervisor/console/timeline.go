@@ -27,10 +27,10 @@ type event struct {
 	Seq   int64     `json:"seq"`
 	Time  time.Time `json:"time"`
 	Count int       `json:"count"`
-	substance
+	summary
 }
 
-type substance struct {
+type summary struct {
 	// What is allow, deny, or the kind of another record.
 	What string `json:"what"`
 	Tool string `json:"tool"`
@@ -52,7 +52,7 @@ func (c *Console) timeline(r *http.Request) (any, error) {
 		switch record.Kind {
 		case "tool_attempt", "purpose_exceeded", "supervisor_renew", "outcome": // another record says as much
 		default:
-			t.add(event{record.Seq, record.Time, 1, substanceOf(record)})
+			t.add(event{record.Seq, record.Time, 1, summarize(record)})
 		}
 		return nil
 	})
@@ -62,14 +62,15 @@ func (c *Console) timeline(r *http.Request) (any, error) {
 }
 
 func (t *timeline) add(e event) {
-	if last := len(t.Events) - 1; last >= 0 && t.Events[last].substance == e.substance {
+	last := len(t.Events) - 1
+	if last >= 0 && t.Events[last].summary == e.summary {
 		e.Count += t.Events[last].Count
 		t.Events = t.Events[:last]
 	}
 	t.Events = append(t.Events, e)
 }
 
-func substanceOf(record admission.Record) substance {
+func summarize(record admission.Record) summary {
 	var payload struct {
 		Outcome string `json:"outcome"`
 		Tool    string `json:"tool"`
@@ -77,9 +78,11 @@ func substanceOf(record admission.Record) substance {
 		Reason  string `json:"reason"`
 		Request string `json:"request_id"`
 	}
-	_ = json.Unmarshal(record.Payload, &payload) // deadbolt verify is what reports damage
-	s := substance{
-		What: cmp.Or(payload.Outcome, record.Kind), Tool: payload.Tool,
+	if json.Unmarshal(record.Payload, &payload) != nil {
+		return summary{What: "unreadable", Why: "this record is damaged; run 'deadbolt verify'"}
+	}
+	s := summary{
+		What: cmp.Or(payload.Outcome, record.Kind), Tool: admission.Printable(payload.Tool),
 		Why: admission.Printable(cmp.Or(record.Note, payload.Reason, payload.Request)),
 	}
 	if record.Dest != nil {

@@ -1,7 +1,7 @@
 // Package digest sums up what runs have done, with what needs an operator's
 // attention first. It is the whole of deadbolt report.
 //
-// It reads runs and their tallies, so its cost does not grow with the evidence.
+// [Make] reads runs and their tallies, so its cost does not grow with the evidence.
 package digest
 
 import (
@@ -57,6 +57,8 @@ type Run struct {
 	Tools []Use `json:"tools"`
 	// Unknown counts the calls that a proxy saw begin and not end.
 	Unknown []Use `json:"outcome_unknown"`
+	// Withheld counts the allowed calls that a stop overtook, so that they never began.
+	Withheld []Use `json:"withheld,omitzero"`
 	// Report is set once the run's tree has been stopped.
 	Report *supervisor.Report `json:"report,omitzero"`
 }
@@ -72,7 +74,7 @@ type Use struct {
 type Denial struct {
 	Run string `json:"agent_id"`
 	admission.Tally
-	// Why is the reason that the latest of them was given, and Dest is where
+	// Why is the reason that the latest stored one was given, and Dest is where
 	// that one reached. Only the first [Explained] denials have these.
 	Why  string  `json:"why,omitzero"`
 	Dest *string `json:"dest,omitzero"` // written by an agent
@@ -99,9 +101,11 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 	for _, run := range runs {
 		if lost(run) {
 			// Its supervisor may have recorded the end, and left, since runs was read.
-			if run, err = gate.Run(ctx, run.ID); err != nil {
+			run, err = gate.Run(ctx, run.ID)
+			if err != nil {
 				return nil, err
-			} else if run.Outcome == nil {
+			}
+			if run.Outcome == nil {
 				run.State = control.StateLost
 			}
 		}
@@ -112,7 +116,8 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 	if err != nil {
 		return nil, err
 	}
-	if d.Waiting, err = gate.Inbox(ctx, ""); err != nil {
+	d.Waiting, err = gate.Inbox(ctx, "")
+	if err != nil {
 		return nil, err
 	}
 	d.Waiting = slices.DeleteFunc(d.Waiting, func(r admission.InboxRequest) bool {
@@ -145,18 +150,25 @@ func (d *Digest) add(run admission.Run, tallies []admission.Tally) {
 		}
 	}
 	for _, t := range tallies {
-		switch use := (Use{t.Tool, t.Count, t.Last}); t.Code {
+		use := Use{t.Tool, t.Count, t.Last}
+		switch t.Code {
 		case "":
-			r.Tools, r.Calls = append(r.Tools, use), r.Calls+t.Count
+			r.Tools = append(r.Tools, use)
+			r.Calls += t.Count
+		case admission.CodeWithheld:
+			r.Withheld = append(r.Withheld, use)
 		case admission.CodeOutcomeUnknown:
 			r.Unknown = append(r.Unknown, use)
 		default:
-			d.Denials, r.Denied = append(d.Denials, Denial{Run: run.ID, Tally: t}), r.Denied+t.Count
+			d.Denials = append(d.Denials, Denial{Run: run.ID, Tally: t})
+			r.Denied += t.Count
 		}
 	}
 	slices.SortStableFunc(r.Tools, func(a, b Use) int { return cmp.Compare(b.Count, a.Count) })
 	d.Runs = append(d.Runs, r)
-	d.Calls, d.Denied, d.Spend = d.Calls+r.Calls, d.Denied+r.Denied, min(d.Spend+r.Spend, admission.MaxMoney)
+	d.Calls += r.Calls
+	d.Denied += r.Denied
+	d.Spend = min(d.Spend+r.Spend, admission.MaxMoney)
 	d.examine(r, run)
 }
 

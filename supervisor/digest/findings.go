@@ -10,6 +10,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
 
 // A Finding is something that an operator should know or do.
@@ -46,7 +47,7 @@ func (d *Digest) note(kind Kind, run string, at time.Time, format string, args .
 
 func (d *Digest) examineGate(info admission.Info) {
 	if info.Halted {
-		d.note(Halted, "", info.HaltedAt, "the gate is halted%s; 'deadbolt rearm' allows new runs", aside(info.HaltReason))
+		d.note(Halted, "", info.HaltedAt, "the gate is halted%s; 'deadbolt rearm' allows new runs", inBrackets(info.HaltReason))
 	}
 	// One finding a run, so that a run with many requests hides no other's.
 	byRun := map[string][]admission.InboxRequest{}
@@ -54,11 +55,13 @@ func (d *Digest) examineGate(info admission.Info) {
 		byRun[r.Run] = append(byRun[r.Run], r)
 	}
 	for _, r := range d.Waiting {
-		switch all := byRun[r.Run]; {
+		all := byRun[r.Run]
+		switch {
 		case len(all) == 1:
 			d.note(Waiting, r.Run, r.CreatedAt, "%s waits for approval: 'deadbolt pending %s'", r.Tool, r.ID)
 		case all[0].ID == r.ID:
-			d.note(Waiting, r.Run, r.CreatedAt, "%s and %s wait for approval: 'deadbolt pending'", r.Tool, Count(len(all)-1, "other call", "other calls"))
+			others := Count(len(all)-1, "other call", "other calls")
+			d.note(Waiting, r.Run, r.CreatedAt, "%s and %s wait for approval: 'deadbolt pending'", r.Tool, others)
 		}
 	}
 }
@@ -91,16 +94,16 @@ func (d *Digest) examine(r Run, run admission.Run) {
 	switch {
 	case r.EndedAt.IsZero():
 	case report.Reason == supervisor.LaunchFailed || r.Reason == admission.ReasonRefused:
-		note(Failed, "did not start%s", aside(report.Detail))
+		note(Failed, "did not start%s", inBrackets(report.Detail))
 	case r.Reason == admission.ReasonCompleted:
 		if report.ExitCode != 0 && report.Stopped() {
-			note(Failed, "exited with status %d%s", report.ExitCode, aside(report.Signal))
+			note(Failed, "exited with status %d%s", report.ExitCode, inBrackets(report.Signal))
 		}
 		if report.ProcessesStopped > 0 {
 			note(Leftovers, "left %s behind, now stopped", Count(report.ProcessesStopped, "process", "processes"))
 		}
 	case !endedQuietly(r, run):
-		text := strings.ReplaceAll(r.Reason, "_", " ") + aside(report.Detail)
+		text := strings.ReplaceAll(r.Reason, "_", " ") + inBrackets(report.Detail)
 		if report.ProcessesStopped > 0 {
 			text += "; stopped " + Count(report.ProcessesStopped, "process", "processes")
 		}
@@ -117,11 +120,16 @@ func (d *Digest) examine(r Run, run admission.Run) {
 // doubtAbout says why some of a run's processes may have outlived it.
 func doubtAbout(r Run, run admission.Run) string {
 	remedy := "; try 'deadbolt kill " + r.ID + "'"
+	owner, ownerErr := registry.Decode(run.Owner)
 	switch {
 	case r.State == control.StateLost:
 		return "lost its supervisor, so processes may be left" + remedy
 	case r.Report == nil && run.Owner != nil && run.Outcome == nil && !run.Live():
 		return "has ended, but its processes are not yet known to be gone" + remedy
+	case r.Report == nil && owner.Run == run.ID && run.Outcome != nil:
+		return "has a report that cannot be read, so processes may be left" + remedy
+	case r.Report == nil && run.Owner != nil && ownerErr != nil:
+		return "has a record of its supervisor that cannot be read, so it may be unsupervised" + remedy
 	case r.Report == nil || r.Report.Stopped():
 		return ""
 	case len(r.Report.Survivors) == 0:
@@ -135,7 +143,8 @@ func doubtAbout(r Run, run admission.Run) string {
 }
 
 func stuck(run admission.Run) string {
-	switch p := run.Policy; {
+	p := run.Policy
+	switch {
 	case p.SpendCap != nil && run.Spend >= *p.SpendCap:
 		return fmt.Sprintf("has spent its cap of $%v, so every call is denied", *p.SpendCap)
 	case p.MaxCalls != nil && run.Calls >= *p.MaxCalls:
@@ -167,7 +176,7 @@ func lastAllowed(r Run) string {
 	return fmt.Sprintf("; last call allowed: %s, %v before", last.Tool, before)
 }
 
-func aside(text string) string {
+func inBrackets(text string) string {
 	if text == "" {
 		return ""
 	}

@@ -17,6 +17,8 @@ const mostRecords = 10_000;
 const eventNames = {
   allow: ["allowed", "good"],
   deny: ["denied", "bad"],
+  withheld: ["withheld", "warn"],
+  unreadable: ["unreadable", "bad"],
   lease: ["started"],
   adopt: ["adopted"],
   request: ["asked", "warn"],

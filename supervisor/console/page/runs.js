@@ -61,12 +61,13 @@ function asTree(runs) {
  * @returns {[label: string, tone: string]}
  */
 function stateOf({ run, pausedAbove }) {
-  if (run.state === "lost" || run.state === "unconfirmed") return [run.state, "bad"];
+  if (["lost", "unconfirmed", "unreadable"].includes(run.state)) return [run.state, "bad"];
   if (run.state === "stopping") return ["stopping", "warn"];
   if (run.reason === "completed") return run.report?.exit_code ? [`exited ${run.report.exit_code}`, "bad"] : ["completed", ""];
   if (run.ended_at) return [run.reason === "deadline_exceeded" ? "past deadline" : run.reason.replaceAll("_", " "), "bad"];
   if (run.spend_cap_usd !== null && run.spend_usd >= run.spend_cap_usd) return ["at its cap", "warn"];
   if (run.state === "paused") return ["paused", "warn"];
+  if (run.state !== "active") return [run.state, "bad"];
   return pausedAbove ? ["parent paused", "warn"] : ["active", "good"];
 }
 
@@ -149,6 +150,7 @@ function createRow(row) {
     setText(time.children[1], span(left ?? (run.ended_at ? Date.parse(run.ended_at) : now) - Date.parse(run.created_at)));
     showBudget(calls, run.calls, run.max_calls, String);
     showBudget(spend, run.spend_usd, run.spend_cap_usd, dollars);
+    if (run.state === "unreadable") for (const cell of [calls, spend]) setText(cell.children[1], "unknown");
     setText(cpu, run.processes.length ? meter(row.measured, run.cpu_seconds) : "–");
     setText(memory, run.processes.length ? size(run.memory_bytes) : "–");
 
@@ -157,7 +159,7 @@ function createRow(row) {
     setText(pause, verb);
     pause.setAttribute("aria-label", `${verb} ${label}`);
     pause.hidden = !live;
-    kill.hidden = !live && !["stopping", "lost", "unconfirmed"].includes(run.state);
+    kill.hidden = !live && !["stopping", "lost", "unconfirmed", "unreadable"].includes(run.state);
     details?.update(row);
   }
   return { element, update };

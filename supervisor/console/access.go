@@ -20,8 +20,9 @@ import (
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// guard is the entry check of every request.
-func (c *Console) guard(next http.Handler) http.Handler {
+// sameOrigin lets through only requests from the console's own page, and sets the
+// headers that keep other pages out.
+func (c *Console) sameOrigin(next http.Handler) http.Handler {
 	port := strconv.Itoa(c.listener.Addr().(*net.TCPAddr).Port)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
@@ -60,11 +61,13 @@ func (c *Console) private(f func(*http.Request) (any, error)) http.Handler {
 			return
 		}
 		result, err := f(r)
-		if err == nil {
+		coded, hasCode := errors.AsType[*admission.Error](err)
+		switch {
+		case err == nil:
 			reply(w, http.StatusOK, result)
-		} else if coded, ok := errors.AsType[*admission.Error](err); ok {
+		case hasCode:
 			fail(w, coded.Code, err.Error())
-		} else {
+		default:
 			fail(w, admission.CodeUnavailable, err.Error())
 		}
 	})
