@@ -68,7 +68,7 @@ func TestMCPNothingAmbiguousReachesTheServer(t *testing.T) {
 		`{"jsonrpc":"2.0","id":6,"method":"ping","params":` + "\r" + mcpCall("7", "rm", "{}") + "}": {-32600, "6"},
 		`{"jsonrpc":"2.0","id":8,"method":"tools/call",`:                                            {-32700, "8"},
 		"[" + mcpCall("9", "rm", "{}") + "]":                                                        {-32600, ""},
-		mcpCall("10", "fetch", "null"):                                                              {-32602, "10"},
+		mcpCall("10", "fetch", "[]"):                                                                {-32602, "10"},
 		mcpCall("11", "fetch", "{\"a\":\"\xff\"}"):                                                  {-32700, "11"},
 		"hello": {-32700, ""},
 	} {

@@ -3,13 +3,12 @@ package main
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpbundle"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy"
 )
 
 func init() { register(groupRun, newMCPBundle) }
@@ -29,16 +28,16 @@ this serves two read-only tools that explain the set-up, and protects nothing.`,
 			if path == "" {
 				return mcpbundle.ServeSetup(os.Stdin, os.Stdout, buildVersion())
 			}
-			var run supervisor.Config
-			config, err := mcpbundle.ReadConfig(path)
-			if err == nil {
-				run, err = config.Prepare(cmd.Context(), leaseTTL.duration())
+			var lease time.Duration
+			if cmd.Flags().Changed("lease-ttl-secs") {
+				lease = leaseTTL.duration()
 			}
+			cfg, err := mcpbundle.Prepare(cmd.Context(), path, lease)
 			if err != nil {
 				fmt.Fprintf(os.Stderr, "deadbolt-bundle:setup_failed: %s\n", admission.Printable(err.Error()))
 				return exitError{status: exitFailure}
 			}
-			return serveMCP(cmd, mcpproxy.Config{Run: run})
+			return serveMCP(cmd, cfg)
 		},
 	}
 }

@@ -4,15 +4,13 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy"
 )
 
@@ -49,44 +47,26 @@ existing run, which it neither renews nor closes.`,
 			return usagef("give the server's command after --")
 		case flags.Changed("serve-sock") && !run.Attach:
 			return usagef("--serve-sock needs --agent, the run to ask about")
-		case run.Attach && !run.Policy.IsZero():
-			return usagef("--agent follows a run as it is; set its policy with 'deadbolt policy', or leave --agent out")
-		case run.Attach && (run.Name != "" || !run.Deadline.IsZero()):
-			return usagef("--agent follows a run as it is, so it takes no --name or --deadline")
+		}
+		if err := cfg.Validate(); err != nil {
+			return usagef("%v", err)
 		}
 		if path := os.Getenv("DEADBOLT_ACTION_GRANTS"); path != "" {
-			if cfg.Grants, err = mcpproxy.ReadGrants(path); err != nil {
+			cfg.Grants, err = mcpproxy.ReadGrants(path)
+			if err != nil {
 				return err
 			}
 		}
 		if flags.Changed("serve-sock") {
 			env := sidecar.ClientFromEnv()
 			run.Sidecar = &supervisor.Sidecar{Address: *address, Token: env.Token, AdmissionToken: env.AdmissionToken}
-			err = sidecar.CheckAddress(*address)
-		} else {
-			err = refuseStrayCredential(run.Store)
-		}
-		if err != nil {
-			return err
+			if err := sidecar.CheckAddress(*address); err != nil {
+				return err
+			}
 		}
 		return serveMCP(cmd, cfg)
 	}
 	return cmd
-}
-
-// refuseStrayCredential keeps a proxy that was meant to have a credential's
-// small authority from opening the store. Inside a run it never does.
-func refuseStrayCredential(store admission.Paths) error {
-	if _, set := os.LookupEnv("DEADBOLT_ADMISSION_TOKEN"); !set {
-		return nil
-	}
-	if enclosure, err := control.EnclosingOn(store); enclosure != nil || err != nil {
-		return err
-	}
-	return &admission.Error{
-		Code:    admission.CodeBadRequest,
-		Message: "DEADBOLT_ADMISSION_TOKEN is set, and only a sidecar takes it; give --serve-sock, or unset it",
-	}
 }
 
 // serveMCP runs the proxy on this process's streams.
@@ -100,15 +80,10 @@ func serveMCP(cmd *cobra.Command, cfg mcpproxy.Config) error {
 
 	cfg.In, cfg.Out, cfg.Version = os.Stdin, os.Stdout, buildVersion()
 	cfg.Run.Stderr, cfg.Run.Dedicated = os.Stderr, true
-	var mu sync.Mutex
-	var last string
-	cfg.Warn = func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if text := err.Error(); text != last { // an outage fails every call alike
-			last = text
-			explain(os.Stderr, cmd, failure{err})
-		}
+	cfg.Warn = func(err error) { explain(os.Stderr, cmd, failure{err}) }
+	err := mcpproxy.Serve(ctx, cfg)
+	if err != nil { // Printing it may block for good, on a pipe that the client does not read.
+		time.AfterFunc(time.Second, func() { os.Exit(exitFailure) })
 	}
-	return mcpproxy.Serve(ctx, cfg)
+	return err
 }

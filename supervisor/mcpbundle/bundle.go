@@ -17,6 +17,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy"
 )
 
 // ConfigPath returns the config that the command's argument names, or else the
@@ -31,33 +32,40 @@ func ConfigPath(argument string) string {
 	return ""
 }
 
-// Prepare makes the config's run if it is missing, applies the policy, and
-// returns what the proxy should start. It never approves, resumes, renews or
+// Prepare reads the config at path, makes its run if that is missing, applies the
+// policy, and returns the proxy to serve. It never approves, resumes, renews or
 // revives: a run that is not active is an error. A leaseTTL of zero is the default.
-func (c *Config) Prepare(ctx context.Context, leaseTTL time.Duration) (supervisor.Config, error) {
-	run := supervisor.Config{
+func Prepare(ctx context.Context, path string, leaseTTL time.Duration) (proxy mcpproxy.Config, err error) {
+	c, err := ReadConfig(path)
+	if err == nil {
+		err = checkInstallation()
+	}
+	if err != nil {
+		return proxy, err
+	}
+	proxy.Applied = c.policy
+	proxy.Run = supervisor.Config{
 		Command: append([]string{c.Command}, c.Args...),
 		Env:     slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DEADBOLT_") }),
 		Store:   admission.Paths{DB: c.Database, Events: c.Events},
 		ID:      c.Agent,
 		Attach:  true,
 	}
-	if err := checkInstallation(); err != nil {
-		return run, err
+	parent, err := control.FindParentRun(ctx, proxy.Run.Store)
+	if parent != nil {
+		err = fmt.Errorf("this is inside run %s, which may not set policy on its own store; use another database, or mcp-proxy", parent.ID)
 	}
-	if enclosure, err := control.EnclosingOn(run.Store); err != nil {
-		return run, err
-	} else if enclosure != nil {
-		return run, fmt.Errorf("this is inside run %s, which may not set policy on its own store; use another database, or mcp-proxy", enclosure.Run)
-	}
-	gate, err := admission.Open(ctx, admission.Options{Paths: run.Store, TTL: leaseTTL})
 	if err != nil {
-		return run, err
+		return proxy, err
 	}
-	return run, errors.Join(c.establish(ctx, gate), gate.Close())
+	gate, err := admission.Open(ctx, admission.Options{Paths: proxy.Run.Store, TTL: leaseTTL})
+	if err != nil {
+		return proxy, err
+	}
+	return proxy, errors.Join(c.establish(ctx, gate, leaseTTL), gate.Close())
 }
 
-func (c *Config) establish(ctx context.Context, gate *admission.Gate) error {
+func (c *Config) establish(ctx context.Context, gate *admission.Gate, leaseTTL time.Duration) error {
 	lease := admission.Lease{Deadline: time.Unix(c.Deadline, 0), Activity: c.RenewalMode == "activity"}
 	run, err := gate.Ensure(ctx, c.Agent, lease)
 	if err != nil {
@@ -65,6 +73,9 @@ func (c *Config) establish(ctx context.Context, gate *admission.Gate) error {
 	}
 	if !run.Deadline.Equal(lease.Deadline) || run.Parent != "" || (run.SupervisionRoot == "") != lease.Activity {
 		return fmt.Errorf("run %s exists with another deadline or renewal mode, and those never change; give a new agent", c.Agent)
+	}
+	if leaseTTL != 0 && leaseTTL < run.TTL {
+		return fmt.Errorf("run %s exists with a lease of %v, which cannot be shortened; give that, or a new agent", c.Agent, run.TTL)
 	}
 	if run.Live() {
 		if err := gate.SetPolicy(ctx, c.Agent, c.policy); err != nil {

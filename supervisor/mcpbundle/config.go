@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
@@ -57,7 +58,8 @@ func (c *Config) read(path string) error {
 	}
 	var members map[string]jsontext.Value
 	err := jsonfile.Read(path, maxConfigFile, &members, c)
-	if version := members["version"]; version.Kind() == '0' && string(version) != "2" {
+	version := members["version"]
+	if version.Kind() == '0' && string(version) != "2" {
 		return fmt.Errorf("version is %.20s, and must be 2", version) // which explains any other error
 	}
 	if err != nil {
@@ -70,6 +72,10 @@ func (c *Config) read(path string) error {
 		if members[key] == nil || members[key].Kind() == 'n' {
 			return fmt.Errorf("%s is missing or null; only offline_tools may be left out", key)
 		}
+	}
+	var args []*string
+	if json.Unmarshal(members["args"], &args) == nil && slices.Contains(args, nil) {
+		return errors.New("args holds a null; every argument must be a string")
 	}
 	for _, check := range []func() error{c.checkRun, c.checkPolicy, c.checkCommand} {
 		if err := check(); err != nil {
@@ -129,7 +135,8 @@ func (c *Config) checkCommand() error {
 	if !filepath.IsAbs(c.Command) {
 		return fmt.Errorf("command %q must be an absolute path", c.Command)
 	}
-	if info, err := os.Stat(c.Command); err != nil || !info.Mode().IsRegular() || unix.Access(c.Command, unix.X_OK) != nil {
+	info, err := os.Stat(c.Command)
+	if err != nil || !info.Mode().IsRegular() || unix.Access(c.Command, unix.X_OK) != nil {
 		return fmt.Errorf("command %q is not an executable file; its arguments belong in args", c.Command)
 	}
 	for i, arg := range c.Args {
@@ -147,10 +154,12 @@ func (c *Config) checkStore(configPath string) error {
 		if !filepath.IsAbs(file.path) {
 			return fmt.Errorf("%s %q must be an absolute path", file.key, file.path)
 		}
-		if folder, err := os.Stat(filepath.Dir(file.path)); err != nil || !folder.IsDir() {
+		folder, err := os.Stat(filepath.Dir(file.path))
+		if err != nil || !folder.IsDir() {
 			return fmt.Errorf("%s is in %q, which is not a folder; make it first", file.key, filepath.Dir(file.path))
 		}
-		if info, err := os.Stat(file.path); err == nil && os.SameFile(info, config) {
+		info, err := os.Stat(file.path)
+		if err == nil && os.SameFile(info, config) {
 			return fmt.Errorf("%s names the config file itself", file.key)
 		}
 	}

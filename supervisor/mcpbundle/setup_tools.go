@@ -59,10 +59,12 @@ func readOnlyTool(name, description string, input, output mcpwire.Object) mcpwir
 
 func routes() map[string][]string {
 	const (
-		writeConfig = "The operator writes a config like the example, with a new run id and a deadline in the future, where the agent cannot edit it."
-		removeOld   = "Remove the server's own entry from the client, or its tools stay reachable without the gate."
-		serve       = "Start the gate with `deadbolt serve`, or wrap the program in `deadbolt run --tools LIST -- PROGRAM`."
-		admit       = "Before each action, POST the run and tool to /admit. Act only on {\"decision\":\"allow\"}; treat anything else as a denial."
+		writeConfig = "The operator writes a config like the example, with a new run id and a deadline in the future, " +
+			"where the agent cannot edit it."
+		removeOld = "Remove the server's own entry from the client, or its tools stay reachable without the gate."
+		serve     = "Start the gate with `deadbolt serve`, or wrap the program in `deadbolt run --tools LIST -- PROGRAM`."
+		admit     = "Before each action, POST the run and tool to /admit. " +
+			"Act only on {\"decision\":\"allow\"}; treat anything else as a denial."
 	)
 	return map[string][]string{
 		"claude_desktop": {writeConfig, "Choose that file as the extension's operator config, and restart the extension.", removeOld},

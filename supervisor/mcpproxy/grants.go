@@ -20,11 +20,9 @@ func ReadGrants(path string) (map[string]Grant, error) {
 	var grants map[string]Grant
 	err := jsonfile.Read(path, maxGrantsFile, &grants)
 	for tool, grant := range grants {
-		if err == nil {
-			_, err = (&admission.Action{Run: "-", Tool: tool, Arguments: []byte("{}"), Nonce: grant.Nonce, ExpiresAt: grant.ExpiresAt}).Canonical()
-			if err != nil {
-				err = fmt.Errorf("the entry %.140q: %w", tool, err)
-			}
+		sample := admission.Action{Run: "-", Tool: tool, Arguments: []byte("{}"), Nonce: grant.Nonce, ExpiresAt: grant.ExpiresAt}
+		if _, invalid := sample.Canonical(); invalid != nil && err == nil {
+			err = fmt.Errorf("the entry %.140q: %w", tool, invalid)
 		}
 	}
 	if err != nil {

@@ -1,7 +1,6 @@
 package mcpproxy
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +9,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy/internal/message"
 )
 
 // Beyond these limits a call is denied at once, as if nobody were waiting.
@@ -20,11 +19,7 @@ const (
 	maxHeldLine  = 1 << 20
 )
 
-var (
-	errWithdrawn   = errors.New("the call was withdrawn before it could run")
-	errCancelled   = errors.New("the client cancelled the call")
-	errTooManyHeld = fmt.Errorf("the proxy holds at most %d calls", maxHeldCalls)
-)
+var errCancelled = errors.New("the client cancelled the call")
 
 // isCancelled reports whether ctx is that of a held call which its client
 // cancelled. MCP forbids an answer to it.
@@ -32,89 +27,79 @@ func isCancelled(ctx context.Context) bool { return errors.Is(context.Cause(ctx)
 
 // hold waits for an operator's answer to a call that was just denied, without
 // holding up other messages.
-func (r *relay) hold(ctx context.Context, m message.Message, line []byte, denial admission.Decision) {
-	line, m.ID, m.Call.Arguments = bytes.Clone(line), m.ID.Clone(), m.Call.Arguments.Clone()
-	err := r.held.start(ctx, m.ID, func(ctx context.Context) {
-		decision := r.checkpoint.await(ctx, m.Call, denial)
-		if isCancelled(ctx) {
+func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decision) {
+	p.holding.Add(1)
+	started := p.held.start(p.forwarding, m.ID, func(ctx context.Context) {
+		defer p.holding.Done()
+		decision, err := p.await(ctx, call, denial)
+		if decision.Allowed {
+			p.forward(ctx, m, decision)
 			return
-		} else if ctx.Err() != nil {
-			decision = denial
 		}
-		if r.isStopping() {
-			if <-r.ended; r.endCode != serverExited {
-				decision = admission.Decision{Code: admission.Code(r.endCode)}
+		if ctx.Err() != nil {
+			decision = denial
+		} else if err != nil {
+			p.warn(err)
+		}
+		if isClosed(p.stopping) {
+			<-p.ended.done
+			if p.endCode != serverExited {
+				decision = admission.Decision{Code: admission.Code(p.endCode)}
 			}
 		}
-		if decision.Allowed {
-			r.forward(ctx, m, line)
-		} else {
-			r.answer(m, denied(m.Request, decision))
+		if !isCancelled(ctx) {
+			p.answer(m, denied(m.Request, call, decision))
 		}
 	})
-	if errors.Is(err, errTooManyHeld) {
-		denial.Note = fmt.Sprintf("%v; retry once request %s is approved", err, denial.RequestID)
-	}
-	if err != nil {
-		r.answer(m, denied(m.Request, denial))
+	if !started {
+		p.holding.Done()
+		denial.Note = fmt.Sprintf("the proxy holds at most %d calls; retry once request %s is approved", maxHeldCalls, denial.RequestID)
+		p.answer(m, denied(m.Request, call, denial))
 	}
 }
 
 // heldCalls are the calls that wait for an operator.
 type heldCalls struct {
-	mu      sync.Mutex
-	calls   map[*heldCall]struct{}
-	closed  bool
-	running sync.WaitGroup
+	mu    sync.Mutex
+	calls map[*heldCall]struct{}
 }
 
 type heldCall struct {
-	id       jsontext.Value
-	withdraw context.CancelCauseFunc
+	id     jsontext.Value
+	cancel context.CancelCauseFunc
 }
 
-// start runs wait in a goroutine, with a context that ends when the call is withdrawn.
-func (h *heldCalls) start(ctx context.Context, id jsontext.Value, wait func(context.Context)) error {
+// start runs wait in a goroutine, with a context that ends if the client cancels
+// the call. It reports false if too many calls are held.
+func (h *heldCalls) start(ctx context.Context, id jsontext.Value, wait func(context.Context)) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.closed {
-		return errWithdrawn
-	} else if len(h.calls) == maxHeldCalls {
-		return errTooManyHeld
+	if len(h.calls) == maxHeldCalls {
+		return false
 	}
 	if h.calls == nil {
 		h.calls = map[*heldCall]struct{}{}
 	}
-	ctx, withdraw := context.WithCancelCause(ctx)
-	call := &heldCall{id, withdraw}
+	ctx, cancel := context.WithCancelCause(ctx)
+	call := &heldCall{id, cancel}
 	h.calls[call] = struct{}{}
-	h.running.Go(func() {
-		defer withdraw(nil)
+	go func() {
+		defer cancel(nil)
 		wait(ctx)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.calls, call)
-	})
-	return nil
+	}()
+	return true
 }
 
-// cancel withdraws the calls with this id.
+// cancel ends the wait of the calls with this id.
 func (h *heldCalls) cancel(id jsontext.Value) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for call := range h.calls {
 		if call.id != nil && mcpwire.ValidID(id) && keyOf(call.id) == keyOf(id) {
-			call.withdraw(errCancelled)
+			call.cancel(errCancelled)
 		}
-	}
-}
-
-// close withdraws every call, and takes no more.
-func (h *heldCalls) close() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.closed = true
-	for call := range h.calls {
-		call.withdraw(nil)
 	}
 }

@@ -51,7 +51,7 @@ func keyOf(id jsontext.Value) idKey {
 }
 
 func (f *inFlight) add(r mcpwire.Request, tool string) error {
-	r.ID = r.ID.Clone()
+	r.ID = r.ID.Clone() // so that the rest of its line can be freed
 	key := keyOf(r.ID)
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -69,16 +69,18 @@ func (f *inFlight) add(r mcpwire.Request, tool string) error {
 }
 
 // remove forgets one request with this id, and prefers one that is spelled alike.
-func (f *inFlight) remove(id jsontext.Value) {
+// It reports whether there was any.
+func (f *inFlight) remove(id jsontext.Value) bool {
 	if !mcpwire.ValidID(id) {
-		return
+		return false
 	}
 	key := keyOf(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch alike := f.requests[key]; len(alike) {
+	alike := f.requests[key]
+	switch len(alike) {
 	case 0:
-		return
+		return false
 	case 1:
 		delete(f.requests, key)
 	default:
@@ -86,6 +88,19 @@ func (f *inFlight) remove(id jsontext.Value) {
 		f.requests[key] = slices.Delete(alike, i, i+1)
 	}
 	f.count--
+	return true
+}
+
+// hasCalls reports whether any of the requests is a tool call.
+func (f *inFlight) hasCalls() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, alike := range f.requests {
+		if slices.ContainsFunc(alike, func(r forwarded) bool { return r.tool != "" }) {
+			return true
+		}
+	}
+	return false
 }
 
 // close returns what was never answered. Later additions fail.

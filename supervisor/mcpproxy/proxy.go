@@ -1,29 +1,29 @@
 // Package mcpproxy puts a stdio MCP server behind the gate.
 //
-// [Serve] starts the server as an owned tree, admits each tools/call, and passes
-// every allowed message on byte for byte. It is the whole of deadbolt mcp-proxy.
+// [Serve] is the whole of deadbolt mcp-proxy. It starts the server as a
+// supervised tree, asks the gate about each tools/call, and passes every allowed
+// message on byte for byte. A denied call gets a tool result that tells the model
+// why. [Config] says which run the server belongs to.
 package mcpproxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
 
-// exitWait is how long a server has to exit once its input has ended. With the
-// default grace after it, the tree is gone before the official clients, at 4 s,
-// send SIGKILL to the proxy.
+// MaxMessage is the longest message in either direction, without its newline.
+const MaxMessage = 64 << 20
+
+// exitWait is how long a server has to exit once its input has ended, if it has
+// no call in flight. It also bounds the last writes to a client that has gone.
 const exitWait = time.Second
 
 // Config describes a proxy.
@@ -33,216 +33,166 @@ type Config struct {
 	// of the run that this process is inside. With nothing to narrow that run
 	// by, the proxy joins it.
 	Run supervisor.Config
+	// Applied is the policy that the caller has given an attached run for this
+	// server alone. Like Run.Policy, it is checked against the server's tools.
+	Applied admission.Policy
 	// Grants names the tools whose calls are admitted as exact actions.
 	Grants map[string]Grant
 	// In and Out lead to the client. In may be left with a read pending.
 	In, Out *os.File
 	// Version is told to clients when the proxy answers for a stopped server.
 	Version string
-	// Warn, if set, hears of failures that the proxy outlives.
+	// Warn, if set, hears of failures that the proxy outlives, one at a time.
+	// The proxy does not wait for it, and drops warnings while it is stuck.
 	Warn func(error)
+}
+
+// Validate refuses the settings of a run that a proxy could not honour.
+func (c Config) Validate() error {
+	switch {
+	case c.Run.Attach && hasOwnSettings(c.Run):
+		return errors.New("a run that exists (--agent) is followed as it is, so it takes no limit, name or label here; use 'deadbolt policy'")
+	case c.Run.Detach || c.Run.Restart != supervisor.Restart{}:
+		return errors.New("an MCP server belongs to its client, so it cannot be detached or restarted")
+	}
+	c.Run.Hooks = supervisor.NoHooks
+	return c.Run.Validate()
+}
+
+// proxy moves messages between one client and one server. One goroutine reads
+// each side, so neither direction waits for the other.
+type proxy struct {
+	Config
+	gate           sidecar.Gate
+	await          func(context.Context, policy.Call, admission.Decision) (admission.Decision, error)
+	warnings       chan error
+	client, server lineWriter
+	inFlight       inFlight
+	held           heldCalls
+	absence        absence
+	ownRequests    sync.Map        // idKey to chan []byte, for the requests that the proxy itself makes of the server
+	checkedTools   map[string]bool // see checkLimits; only the client's reader uses it
+
+	// The proxy does not exit before the client's messages have had their answers.
+	handling sync.Mutex     // locked while one is being handled
+	holding  sync.WaitGroup // counts the held calls; added to under handling
+
+	clientGone latch // its input has ended, or nobody reads its output
+	inputRead  latch // every line of its input has been dealt with
+	ready      latch // the server has started and had its handshake, or never will
+
+	// forwarding ends when nothing more may go to the server.
+	forwarding    context.Context
+	endForwarding context.CancelCauseFunc
+	stopping      <-chan struct{} // the job's, which closes a moment before forwarding ends
+
+	ended   latch  // the server is gone, and all its output has been passed on
+	endCode string // why; set before ended
 }
 
 // Serve runs the proxy until the client hangs up, the server ends by itself or
 // ctx ends, and returns once the server's tree is gone. The end of the run
 // stops the server, but not the proxy, which then denies every call.
 //
-// Errors have the code mcp_spawn if the server cannot be started, and mcp_exit
-// if it fails or is lost.
+// An [*admission.Error] has the code mcp_spawn if the server cannot be started,
+// bad_request if a limit names none of its tools, and mcp_exit if it fails, is
+// lost, or is stopped with a call unanswered after the client has hung up.
 func Serve(ctx context.Context, cfg Config) error {
-	if cfg.Warn == nil {
-		cfg.Warn = func(error) {}
+	if err := cfg.Validate(); err != nil {
+		return err
 	}
-	way, err := chooseGate(ctx, &cfg.Run)
+	p := &proxy{Config: cfg, clientGone: newLatch(), inputRead: newLatch(), ready: newLatch(), ended: newLatch()}
+	err := p.connect(ctx)
+	if p.gate != nil {
+		defer p.gate.Close()
+	}
 	if err != nil {
 		return err
 	}
-	defer way.Close()
-	in := io.NopCloser(cfg.In)
-	if local, ok := way.(embedded); !ok || local.Paths().Shared() { // a gate that answers over a socket
-		if in, err = pollInput(cfg.In); err != nil {
-			return err
-		}
-		defer in.Close()
-	}
+	p.await = p.gate.Await
+	defer p.startWarnings()()
+	defer p.clientGone.set()
+	p.client = lineWriter{out: cfg.Out, broken: p.clientGone.set}
+	p.forwarding, p.endForwarding = context.WithCancelCause(ctx)
+	defer p.endForwarding(nil)
 
-	s := &session{Config: cfg}
-	clientGone, hangUp := context.WithCancel(context.Background())
-	defer hangUp()
-	s.clientGone = clientGone.Done()
-	s.relay = &relay{
-		checkpoint: &checkpoint{gate: way, run: cfg.Run.ID, grants: cfg.Grants, warn: cfg.Warn},
-		client:     sink{file: cfg.Out, broken: hangUp},
-		identity:   mcpwire.Identity{Name: "deadbolt", Version: cfg.Version},
-		lobby:      newLobby(),
-		ended:      make(chan struct{}),
-	}
 	listen := sync.OnceFunc(func() {
-		go func() {
-			defer hangUp()
-			lines := mcpwire.NewReader(in, MaxMessage)
-			defer lines.Close()
-			s.relay.readClient(ctx, lines)
-			s.relay.held.close()
-		}()
-		go watchAbandoned(clientGone, cfg.Out, hangUp)
+		go p.readClient(ctx)
+		go p.watchClient()
 	})
-	if cfg.Run.Attach && !s.awaitRun(ctx, listen) {
+	if p.Run.Attach && !p.awaitRun(ctx, listen) {
 		return nil
 	}
-	if err := s.start(ctx); err != nil {
+	server, err := p.startServer(ctx)
+	if err != nil {
 		return err
 	}
-	if s.relay.lobby.hello == nil {
-		s.relay.leaveLobby()
-	} else {
-		go s.relay.leaveLobby() // it waits for the server, whose output supervise reads
-	}
+	go p.repeatHandshake()
 	listen()
 
-	if s.job != nil {
-		if code, err := s.supervise(ctx); err != nil || code == serverExited {
+	if server != nil {
+		code, err := p.supervise(ctx, server)
+		if err != nil || code == serverExited {
 			return err
 		}
 	}
 	select {
-	case <-s.clientGone:
+	case <-p.clientGone.done:
 	case <-ctx.Done():
 	}
 	return nil
 }
 
-// session is one proxy's lifetime.
-type session struct {
-	Config
-	relay      *relay
-	clientGone <-chan struct{}
-
-	job        *supervisor.Job // nil if the server was not started
-	output     serverOutput
-	serverShut chan struct{} // closed when the server stops reading or writing
-	shut       func()
-}
-
-// start starts the server. If the run that it should join cannot be joined,
-// it leaves the relay denying, and no error.
-func (s *session) start(ctx context.Context) error {
-	stdin, toServer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer stdin.Close()
-	fromServer, stdout, err := os.Pipe()
-	if err != nil {
-		return errors.Join(err, toServer.Close())
-	}
-	defer stdout.Close()
-
-	s.serverShut = make(chan struct{})
-	s.shut = sync.OnceFunc(func() { close(s.serverShut) })
-	s.relay.server.file, s.relay.server.broken, s.output.file = toServer, s.shut, fromServer
-	s.Run.Stdin, s.Run.Stdout, s.Run.NoRunEnv = stdin, stdout, true
-	s.Run.Hooks = supervisor.NoHooks // as in "claude mcp serve", the proxy is the gate
-	if s.job, err = supervisor.Start(context.WithoutCancel(ctx), s.Run); err == nil {
-		s.relay.stopping = s.job.Stopping()
-		s.relay.checkpoint.run = s.job.ID()
-		if s.Run.Attach {
-			s.relay.checkpoint.checkToolList(ctx)
-		} else if outer, ok := s.relay.checkpoint.gate.(*sidecar.Client); ok {
-			// A child run is asked about at its parent's socket, which outlives it.
-			outer.AdmissionToken = s.job.Client().AdmissionToken
+// startWarnings passes warnings on from a goroutine of their own, since standard
+// error may be a pipe that nobody reads. The result waits briefly for the last.
+func (p *proxy) startWarnings() (flush func()) {
+	p.warnings = make(chan error, 64)
+	flushed := make(chan struct{})
+	go func() {
+		defer close(flushed)
+		var last string
+		for err := range p.warnings {
+			if err == nil {
+				return
+			}
+			if p.Warn != nil && err.Error() != last { // an outage fails every call alike
+				last = err.Error()
+				p.Warn(err)
+			}
 		}
-		return nil
-	}
-
-	toServer.Close()
-	fromServer.Close()
-	if _, ok := errors.AsType[*procgroup.StartError](err); ok {
-		return &admission.Error{Code: "mcp_spawn", Message: err.Error(), Err: err}
-	}
-	refusal, ok := errors.AsType[*admission.Error](err)
-	if !ok || !s.Run.Attach {
-		return err
-	}
-	s.Warn(fmt.Errorf("the server was not started, and every call will be denied: %w", err))
-	s.relay.stopping = s.relay.ended
-	s.relay.end(string(refusal.Code))
-	return nil
-}
-
-// supervise relays the server's output until its tree is gone, and ends the
-// server when nobody is left to use it. It returns what judge does.
-func (s *session) supervise(ctx context.Context) (code string, err error) {
-	relayed := make(chan struct{})
-	go func() {
-		defer close(relayed)
-		defer s.shut()
-		lines := mcpwire.NewReader(&s.output, MaxMessage)
-		defer lines.Close()
-		s.relay.readServer(lines)
 	}()
-
-	select {
-	case <-s.clientGone:
-	case <-s.serverShut:
-	case <-s.job.Stopping():
-	case <-ctx.Done():
-	}
-	s.relay.server.file.Close()
-	forced := false
-	select {
-	case <-s.job.Stopping():
-	case <-ctx.Done():
-		s.job.Stop(supervisor.Signalled)
-	case <-time.After(exitWait):
-		forced = true
-		s.job.Stop(supervisor.Completed)
-	}
-	s.relay.held.close()
-	report, unconfirmed := s.job.Wait()
-
-	s.output.finish()
-	answered := make(chan struct{})
-	code, failure := s.judge(report, forced)
-	go func() {
-		defer close(answered)
-		<-relayed
-		s.output.file.Close()
-		s.relay.end(code)
-		s.relay.held.running.Wait()
-	}()
-	select {
-	case <-answered:
-	case <-ctx.Done():
-		select { // a client that has signalled us may no longer be reading
-		case <-answered:
+	return func() {
+		go func() { p.warnings <- nil }()
+		select {
+		case <-flushed:
 		case <-time.After(exitWait):
 		}
 	}
-	return code, cmp.Or(unconfirmed, failure)
 }
 
-// judge turns the way the server ended into the code for later calls and, if
-// the proxy should now fail, an error.
-func (s *session) judge(report supervisor.Report, forced bool) (code string, err error) {
-	failed := func(how string) (string, error) {
-		return serverExited, &admission.Error{Code: serverExited, Message: "the server " + how}
-	}
-	switch report.Reason {
-	case supervisor.Completed:
-		if !forced && report.ExitCode != 0 {
-			return failed(fmt.Sprintf("exited with status %d; its own messages are above", report.ExitCode))
-		}
-		return serverExited, nil
-	case supervisor.Signalled:
-		return serverExited, nil
-	case supervisor.SupervisorLost, supervisor.GuardLost:
-		return failed("was stopped, because its supervisor was lost")
-	case supervisor.DeadlinePassed, supervisor.LeaseExpired:
-		code = string(report.Reason)
+func (p *proxy) warn(err error) {
+	select {
+	case p.warnings <- err:
 	default:
-		code = string(admission.CodeKilled)
 	}
-	s.Warn(fmt.Errorf("run %s has ended (%s), so its server was stopped and every call will be denied", report.ID, report.Reason))
-	return code, nil
+}
+
+// A latch is an event that happens once, however often it is set.
+type latch struct {
+	done <-chan struct{}
+	set  func()
+}
+
+func newLatch() latch {
+	done := make(chan struct{})
+	return latch{done, sync.OnceFunc(func() { close(done) })}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

@@ -4,188 +4,192 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy/internal/message"
 )
 
-// MaxMessage is the longest message in either direction, without its newline.
-const MaxMessage = 64 << 20
-
-// relay moves messages between one client and one server. One goroutine reads
-// each side, so neither direction waits for the other.
-type relay struct {
-	checkpoint     *checkpoint
-	client, server sink
-	inFlight       inFlight
-	held           heldCalls
-	lobby          *lobby
-	identity       mcpwire.Identity
-
-	stopping <-chan struct{} // closed when the server's end begins: nothing more is forwarded
-	ended    chan struct{}   // closed when it is over, and endCode is set
-	endCode  string
-}
-
 // readClient handles the client's messages in order, until its stream ends.
-func (r *relay) readClient(ctx context.Context, lines *mcpwire.Reader) {
-	var parser message.Parser
+func (p *proxy) readClient(ctx context.Context) {
+	defer p.inputRead.set()
+	defer p.clientGone.set()
+	lines := mcpwire.NewReader(p.In, MaxMessage)
 	for {
 		line, err := lines.Next()
-		if long, ok := errors.AsType[*mcpwire.TooLongError](err); ok {
-			r.refuse(long.Envelope, mcpwire.InvalidRequest, long.Error())
-			continue
-		} else if err != nil {
+		long, tooLong := errors.AsType[*mcpwire.TooLongError](err)
+		switch {
+		case tooLong:
+			p.refuse(ctx, mcpwire.Message{}, long.Envelope, &mcpwire.Error{Code: mcpwire.InvalidRequest, Cause: long.Error()})
+		case err != nil:
 			return
-		}
-		if len(bytes.TrimSpace(line)) == 0 {
-			continue
-		}
-		switch m, refusal := parser.Parse(line); {
-		case refusal == nil:
-			r.handle(ctx, m, line)
-		case refusal.Code == mcpwire.InvalidParams:
-			r.answer(m, refused(m.Request, refusal.Code, refusal.Cause))
-		default:
-			r.refuse(mcpwire.Skim(line), refusal.Code, refusal.Cause)
+		case len(bytes.TrimSpace(line)) > 0:
+			p.handle(ctx, line)
 		}
 	}
 }
 
-// refuse answers a client's line that cannot be passed on.
-func (r *relay) refuse(e mcpwire.Envelope, code int, cause string) {
-	if e.Response && e.ID != nil && isClosed(r.lobby.left) {
-		// The id is the server's, and so is the wait.
-		r.server.send(refused(mcpwire.Request{ID: e.ID}, mcpwire.InternalError, cause))
+func (p *proxy) handle(ctx context.Context, line []byte) {
+	p.handling.Lock()
+	defer p.handling.Unlock()
+	m, refusal := mcpwire.Parse(line)
+	switch {
+	case refusal != nil:
+		p.refuse(ctx, m, mcpwire.Skim(line), refusal)
+	case p.answerIfAbsent(ctx, m):
+	case p.isStopping():
+		<-p.ended.done
+		p.answerForServer(ctx, m, p.endCode)
+	case m.Method == mcpwire.CallTool:
+		p.call(ctx, m)
+	case m.Method == mcpwire.ListTools:
+		_ = p.checkLimits(m) // only so that a misspelt limit shows before the first call
+		p.forward(ctx, m, admission.Decision{})
+	case m.Method == mcpwire.Cancelled:
+		p.held.cancel(m.Cancels)
+		p.forward(ctx, m, admission.Decision{})
+		p.inFlight.remove(m.Cancels)
+	default:
+		p.forward(ctx, m, admission.Decision{})
+	}
+}
+
+// refuse answers a line that cannot be passed on. M is what could be read of it.
+func (p *proxy) refuse(ctx context.Context, m mcpwire.Message, e mcpwire.Envelope, why *mcpwire.Error) {
+	switch {
+	case !e.Response: // Some server might have read it as a call, so it is recorded as a denied one.
+		p.admit(ctx, policy.Call{Run: p.Run.ID, Tool: m.Tool, MCP: true, Unread: policy.Unread{Call: why.Cause}})
+	case e.ID != nil && isClosed(p.ready.done) && !p.isStopping(): // The id is the server's, and the server is waiting.
+		p.server.send(refused(e.ID, mcpwire.InternalError, why.Cause))
 		e.ID = nil
 	}
-	r.client.send(refused(mcpwire.Request{ID: e.ID}, code, cause))
-}
-
-// answer sends the reply to m, unless m is a notification.
-func (r *relay) answer(m message.Message, reply []byte) {
-	if m.ID != nil {
-		r.client.send(reply)
+	if m.Method == "" {
+		p.client.send(refused(e.ID, why.Code, why.Cause))
+	} else {
+		p.answer(m, refused(m.ID, why.Code, why.Cause))
 	}
 }
 
-func (r *relay) handle(ctx context.Context, m message.Message, line []byte) {
+// answer sends the reply to m, if m is a request.
+func (p *proxy) answer(m mcpwire.Message, reply []byte) {
+	if m.IsRequest() {
+		p.client.send(reply)
+	}
+}
+
+func (p *proxy) isStopping() bool { return p.forwarding.Err() != nil || isClosed(p.stopping) }
+
+func (p *proxy) call(ctx context.Context, m mcpwire.Message) {
+	call := p.callOf(m)
+	if err := p.checkLimits(m); err != nil {
+		call.Unread.Call = err.Error()
+	}
+	decision := p.admit(ctx, call)
 	switch {
-	case r.lobby.took(m, line):
-	case r.isStopping():
-		r.standIn(ctx, m)
-	case m.Method == message.CallTool:
-		r.call(ctx, m, line)
-	case m.Method == message.Cancelled:
-		r.held.cancel(m.Cancels)
-		r.forward(ctx, m, line)
-		r.inFlight.remove(m.Cancels)
-	default:
-		r.forward(ctx, m, line)
-	}
-}
-
-func (r *relay) isStopping() bool { return isClosed(r.stopping) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-func (r *relay) call(ctx context.Context, m message.Message, line []byte) {
-	switch decision := r.checkpoint.admit(ctx, m.Call); {
 	case decision.Allowed:
-		r.forward(ctx, m, line)
-	case decision.Waiting() && len(line) <= maxHeldLine:
-		r.hold(ctx, m, line, decision)
+		p.forward(ctx, m, decision)
+	case decision.Waiting() && len(m.Line) <= maxHeldLine:
+		p.hold(m, call, decision)
 	default:
-		r.answer(m, denied(m.Request, decision))
+		p.answer(m, denied(m.Request, call, decision))
 	}
 }
 
-// forward passes a line to the server, unless ctx has ended or the server is
-// being stopped.
-func (r *relay) forward(ctx context.Context, m message.Message, line []byte) {
-	var err error
-	// Checking under the lock keeps a held call from passing its own cancellation.
-	r.server.mu.Lock()
-	switch {
-	case r.isStopping():
-		err = errServerGone
-	case ctx.Err() != nil:
-		err = errWithdrawn
-	case m.ID != nil && m.Method != "":
-		err = r.inFlight.add(m.Request, m.Call.Tool)
-	}
+// forward passes a message to the server, or tells the client why it did not.
+// Decision is the gate's allow if the message is a call.
+func (p *proxy) forward(ctx context.Context, m mcpwire.Message, decision admission.Decision) {
+	err := p.handOver(ctx, m)
 	if err == nil {
-		r.server.sendLocked(line)
+		return
 	}
-	r.server.mu.Unlock()
+	p.withhold(m, decision)
+	if isCancelled(ctx) {
+		return
+	}
+	if errors.Is(err, errServerGone) {
+		<-p.ended.done
+		p.answer(m, p.replyForServer(m, p.endCode))
+	} else {
+		p.answer(m, notForwarded(m, err))
+	}
+}
 
-	switch {
-	case err == nil || m.Method == "" || isCancelled(ctx):
-	case errors.Is(err, errServerGone):
-		<-r.ended
-		r.answer(m, r.serverless(m, r.endCode))
-	default:
-		r.answer(m, notForwarded(m, err))
+// handOver writes a message to the server. An error means that the server got
+// none of it, and that the client still needs an answer.
+func (p *proxy) handOver(ctx context.Context, m mcpwire.Message) error {
+	// Checking under the lock keeps a held call from passing its own cancellation.
+	p.server.mu.Lock()
+	defer p.server.mu.Unlock()
+	if p.isStopping() || ctx.Err() != nil {
+		return errServerGone
+	}
+	if m.IsRequest() {
+		if err := p.inFlight.add(m.Request, m.Tool); err != nil {
+			return err
+		}
+	}
+	if p.server.sendLocked(m.Line) == 0 && (!m.IsRequest() || p.inFlight.remove(m.ID)) {
+		return errServerGone
+	}
+	return nil
+}
+
+// request sends the server a request of the proxy's own, and returns its answer,
+// which the client does not see.
+func (p *proxy) request(ctx context.Context, id jsontext.Value, line []byte) ([]byte, error) {
+	answer := make(chan []byte, 1)
+	p.ownRequests.Store(keyOf(id), answer)
+	p.server.send(line)
+	select {
+	case line := <-answer:
+		return line, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
 }
 
 // readServer passes on the server's lines, whole and unchanged, until its
 // stream ends.
-func (r *relay) readServer(lines *mcpwire.Reader) {
+func (p *proxy) readServer(output io.Reader) {
+	lines := mcpwire.NewReader(output, MaxMessage)
 	for {
 		line, err := lines.Next()
 		if long, ok := errors.AsType[*mcpwire.TooLongError](err); ok {
-			r.dropServerLine(long)
+			p.dropServerLine(long)
 			continue
-		} else if err != nil {
+		}
+		// Half a line is left by a server that died. Its request is still in flight.
+		if err != nil || lines.Unterminated() && !jsontext.Value(line).IsValid() {
 			return
 		}
-		if lines.Unterminated() && !jsontext.Value(line).IsValid() {
-			return // the server died half-way through; that request is still in flight
-		}
-		e := mcpwire.Skim(line)
-		if e.Response && r.lobby.isGreeting(e.ID) {
-			continue
-		}
-		r.client.send(line)
-		if e.Response {
-			r.inFlight.remove(e.ID)
-		}
+		p.passToClient(mcpwire.Skim(line), line)
 	}
+}
+
+func (p *proxy) passToClient(e mcpwire.Envelope, line []byte) {
+	if e.Response && e.ID != nil {
+		if answer, own := p.ownRequests.LoadAndDelete(keyOf(e.ID)); own {
+			answer.(chan []byte) <- line
+			return
+		}
+		p.inFlight.remove(e.ID)
+	}
+	p.client.send(line)
 }
 
 // dropServerLine tells whoever waits for an oversized message that it is lost.
-func (r *relay) dropServerLine(long *mcpwire.TooLongError) {
-	request := mcpwire.Request{ID: long.Envelope.ID}
+func (p *proxy) dropServerLine(long *mcpwire.TooLongError) {
+	r := mcpwire.Request{ID: long.Envelope.ID}
 	switch {
-	case request.ID == nil:
-		r.client.send(request.Error(mcpwire.InternalError, "a line from the server was dropped: "+long.Error(), nil))
+	case r.ID == nil:
+		p.client.send(r.Error(mcpwire.InternalError, "a line from the server was dropped: "+long.Error(), nil))
 	case long.Envelope.Response:
-		r.inFlight.remove(request.ID)
-		r.client.send(request.Error(mcpwire.InternalError, "the server handled the request, but its answer was dropped: "+long.Error(), nil))
-	default:
-		// The server may read nothing until this goroutine has read more from it.
-		go r.server.send(refused(request, mcpwire.InvalidRequest, long.Error()))
-	}
-}
-
-// end records why the server is gone, and answers what it left unanswered. All
-// its output must have been relayed.
-func (r *relay) end(code string) {
-	r.endCode = code
-	close(r.ended)
-	unanswered := r.inFlight.close()
-	r.checkpoint.recordUnanswered(unanswered)
-	for _, request := range unanswered {
-		r.client.send(outcomeUnknown(request, code))
+		text := "the server handled the request, but its answer was dropped: " + long.Error()
+		p.passToClient(long.Envelope, r.Error(mcpwire.InternalError, text, nil))
+	default: // The server may read nothing until this goroutine has read more from it.
+		go p.server.send(refused(r.ID, mcpwire.InvalidRequest, long.Error()))
 	}
 }

@@ -1,7 +1,13 @@
 package mcpproxy
 
 import (
+	"cmp"
+	"context"
+
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
@@ -9,13 +15,10 @@ import (
 // metaKey is where clients of DeadBolt 2.0 look for the code of a denial.
 const metaKey = "io.github.seanebones-lang/deadbolt"
 
-// serverExited is the code for a server that ended while its run was live.
-const serverExited = "mcp_exit"
-
 // denied returns the answer to a call that was not forwarded. It is a tool's
 // result and not an error, because hosts show only results to the model.
-func denied(r mcpwire.Request, decision admission.Decision) []byte {
-	d := toolcall.Deny(decision)
+func denied(r mcpwire.Request, call policy.Call, decision admission.Decision) []byte {
+	d := toolcall.Deny(call, decision)
 	meta := mcpwire.Object{"code": d.Code, "retry": d.Retry}
 	if d.RequestID != "" {
 		meta["request_id"] = d.RequestID
@@ -45,6 +48,49 @@ func outcomeUnknown(r forwarded, code string) []byte {
 }
 
 // refused returns the answer to a line that the proxy will not pass on.
-func refused(r mcpwire.Request, code int, cause string) []byte {
-	return r.Error(code, "bad_request: "+cause, mcpwire.Object{"code": "bad_request"})
+func refused(id jsontext.Value, code int, cause string) []byte {
+	return mcpwire.Request{ID: id}.Error(code, "bad_request: "+cause, mcpwire.Object{"code": "bad_request"})
+}
+
+// notForwarded returns the answer to a request that was kept from the server
+// for a reason that is not the gate's.
+func notForwarded(m mcpwire.Message, cause error) []byte {
+	return m.Error(mcpwire.InternalError, "the request was not forwarded: "+cause.Error(), nil)
+}
+
+// answerForServer answers in the place of a server that was stopped or has not
+// started, for the reason that code gives. A call still goes to the gate, so that
+// its denial is on record.
+func (p *proxy) answerForServer(ctx context.Context, m mcpwire.Message, code string) {
+	if m.Method == mcpwire.CallTool && code != serverExited && code != string(admission.CodeUnavailable) {
+		p.withhold(m, p.admit(ctx, p.callOf(m)))
+	}
+	p.answer(m, p.replyForServer(m, code))
+}
+
+// replyForServer keeps the handshake and the listing working without a server.
+// A client that saw them fail would start the proxy again.
+func (p *proxy) replyForServer(m mcpwire.Message, code string) []byte {
+	if code == serverExited {
+		return notForwarded(m, cmp.Or(p.refusal(), errServerGone))
+	}
+	identity := mcpwire.Identity{Name: "deadbolt", Version: p.Version}
+	identity.Instructions = "deadbolt is not running this server (" + code + "), and denies every call."
+	if !isClosed(p.ended.done) { // the client keeps these instructions after the server has started
+		identity.ToolsChange = true
+		identity.Instructions = "deadbolt starts this server once its run is there (" + code + "). Until then it has no tools."
+	}
+	switch m.Method {
+	case mcpwire.CallTool:
+		return denied(m.Request, policy.Call{}, admission.Decision{Code: admission.Code(code)})
+	case mcpwire.Initialize:
+		return identity.Initialize(m)
+	case mcpwire.Discover:
+		return identity.Discover(m.Request)
+	case "ping":
+		return m.Result(mcpwire.Object{})
+	case mcpwire.ListTools:
+		return m.Listing(mcpwire.Object{"tools": []any{}})
+	}
+	return m.Error(mcpwire.InternalError, identity.Instructions, mcpwire.Object{"code": code})
 }

@@ -1,47 +1,81 @@
 package mcpproxy
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"io"
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// sink writes whole lines for several goroutines.
-type sink struct {
+// lineWriter writes whole lines for several goroutines.
+type lineWriter struct {
 	mu     sync.Mutex
-	file   *os.File
+	out    io.Writer
 	broken func() // called after each failed write
 }
 
-func (s *sink) send(line []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sendLocked(line)
+func (w *lineWriter) send(line []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sendLocked(line)
 }
 
-// mayBlock is a length of line that a pipe in use may have no room for.
-const mayBlock = 16 << 10
-
-func (s *sink) sendLocked(line []byte) {
-	// On the poller's thread (see polledInput) this write may block, or wait
-	// and leave us there for a read that does.
-	if len(line) > mayBlock {
-		keepPolling()
-		defer keepPolling()
+func (w *lineWriter) sendLocked(line []byte) (written int) {
+	written, err := w.out.Write(line)
+	if err != nil {
+		w.broken()
 	}
-	if _, err := s.file.Write(line); err != nil {
-		s.broken()
-	}
+	return written
 }
 
-// keepPolling wakes another thread, which finds nothing to do and so polls.
-func keepPolling() { go func() {}() }
+// socketPair makes the server's input. Unlike a pipe, a socket can be shut from the
+// reading end, so that a stop can take back the queued calls and no other can follow.
+func socketPair() (theirs, ours *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	// The size keeps the queue within the one read that takes it back.
+	err = cmp.Or(unix.SetNonblock(fds[1], true), unix.SetsockoptInt(fds[1], unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
+	if err != nil {
+		return nil, nil, errors.Join(err, unix.Close(fds[0]), unix.Close(fds[1]))
+	}
+	return os.NewFile(uintptr(fds[0]), "server input"), os.NewFile(uintptr(fds[1]), "server input"), nil
+}
+
+// serverInput is the write end of the server's stdin. While a write waits, the proxy
+// reads nothing from the client, so the write itself must notice the client's end.
+type serverInput struct {
+	file, clientInput *os.File
+	// patience is how long the server may read nothing, once the client's input has ended.
+	patience time.Duration
+}
+
+func (in serverInput) Write(p []byte) (written int, err error) {
+	for since := time.Now(); ; {
+		_ = in.file.SetWriteDeadline(time.Now().Add(lookEvery)) // if the file is closed, Write says so
+		n, err := in.file.Write(p[written:])
+		written += n
+		switch {
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return written, err
+		case n > 0 || !inputEnded(in.clientInput):
+			since = time.Now()
+		case time.Since(since) > in.patience:
+			return written, err
+		}
+	}
+}
 
 // quietLimit is how long output is awaited once the server's tree is gone.
 const quietLimit = 200 * time.Millisecond
@@ -61,7 +95,8 @@ func (o *serverOutput) finish() {
 
 func (o *serverOutput) Read(p []byte) (int, error) {
 	if !o.treeGone.Load() {
-		if n, err := o.file.Read(p); !errors.Is(err, os.ErrDeadlineExceeded) {
+		n, err := o.file.Read(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
 	}
@@ -78,31 +113,34 @@ func (o *serverOutput) Read(p []byte) (int, error) {
 	}
 }
 
-// watchAbandoned calls hangUp if the client goes away. The end of its input
-// does not show while a server that reads nothing keeps the relay waiting.
-func watchAbandoned(ctx context.Context, out *os.File, hangUp func()) {
-	ticker := time.NewTicker(2 * time.Second)
-	defer ticker.Stop()
-	for !abandoned(out) {
+// watchClient notices a client that has gone while something else holds its input open.
+func (p *proxy) watchClient() {
+	for !hungUp(p.Out, unix.POLLOUT) {
 		select {
-		case <-ctx.Done():
+		case <-p.clientGone.done:
 			return
-		case <-ticker.C:
+		case <-time.After(2 * time.Second):
 		}
 	}
-	hangUp()
+	p.clientGone.set()
 }
 
-// abandoned reports whether nobody can read from out any more.
-func abandoned(out *os.File) (gone bool) {
-	raw, err := out.SyscallConn()
+// inputEnded reports whether nothing more will be added to in, read or not.
+func inputEnded(in *os.File) bool {
+	info, err := in.Stat()
+	return err != nil || info.Mode().IsRegular() || hungUp(in, unix.POLLIN|pollPeerShut)
+}
+
+// hungUp reports whether the other end of a pipe or a socket has been closed.
+func hungUp(file *os.File, events int16) (closed bool) {
+	raw, err := file.SyscallConn()
 	if err != nil {
 		return true
 	}
 	_ = raw.Control(func(fd uintptr) {
-		state := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
+		state := []unix.PollFd{{Fd: int32(fd), Events: events}}
 		_, _ = unix.Poll(state, 0)
-		gone = state[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+		closed = state[0].Revents&(unix.POLLERR|unix.POLLHUP|pollPeerShut) != 0
 	})
-	return gone
+	return closed
 }

@@ -32,7 +32,6 @@ func TestReaderLimit(t *testing.T) {
 		if _, err := r.Next(); !errors.Is(err, io.EOF) {
 			t.Fatalf("size %d: got %v at the end", size, err)
 		}
-		r.Close()
 	}
 }
 

@@ -16,9 +16,9 @@ const (
 	unsupportedVersion = -32022 // MCP's own
 )
 
-// VersionKey is the member of params._meta that marks a request of the modern
+// versionKey is the member of params._meta that marks a request of the modern
 // generation, which has no handshake.
-const VersionKey = "io.modelcontextprotocol/protocolVersion"
+const versionKey = "io.modelcontextprotocol/protocolVersion"
 
 // Object is a JSON object to be sent.
 type Object = map[string]any
@@ -36,7 +36,7 @@ func (r Request) Result(result Object) []byte {
 	if r.Modern {
 		result["resultType"] = "complete"
 	}
-	return encode(response{ID: r.ID, Result: result})
+	return encode(outgoing{ID: r.ID, Result: result})
 }
 
 // Listing is Result for the lists that modern clients would otherwise cache.
@@ -53,7 +53,12 @@ func (r Request) Error(code int, message string, data Object) []byte {
 	if data != nil {
 		failure["data"] = data
 	}
-	return encode(response{ID: r.ID, Error: failure})
+	return encode(outgoing{ID: r.ID, Error: failure})
+}
+
+// Ask returns the line that makes the request r.
+func (r Request) Ask(method string, params Object) []byte {
+	return encode(outgoing{ID: r.ID, Method: method, Params: params})
 }
 
 // ToolResult returns the result of a tool call that consists of one text.
@@ -61,14 +66,16 @@ func ToolResult(text string, isError bool) Object {
 	return Object{"content": []Object{{"type": "text", "text": text}}, "isError": isError}
 }
 
-type response struct {
+type outgoing struct {
 	JSONRPC string         `json:"jsonrpc"`
 	ID      jsontext.Value `json:"id,omitzero"`
+	Method  string         `json:"method,omitzero"`
+	Params  Object         `json:"params,omitzero"`
 	Result  Object         `json:"result,omitzero"`
 	Error   Object         `json:"error,omitzero"`
 }
 
-func encode(r response) []byte {
+func encode(r outgoing) []byte {
 	r.JSONRPC = "2.0"
 	line, err := json.Marshal(r, json.Deterministic(true), jsontext.PreserveRawStrings(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {

@@ -56,7 +56,8 @@ func pack(version, out, license string, binaries []string) (err error) {
 		return errors.New("name at least one binary, as OS/ARCH=PATH")
 	}
 	files := contents{}
-	if files["LICENSE"], err = os.ReadFile(license); err != nil {
+	files["LICENSE"], err = os.ReadFile(license)
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(files.addTemplates(version), files.addBinaries(version, binaries)); err != nil {
@@ -88,7 +89,8 @@ func (c contents) addBinaries(version string, binaries []string) (err error) {
 			return fmt.Errorf("%s: %w", binary, err)
 		}
 		c[provenance.Path(target)] = content
-		if list.Binaries[target], err = provenance.Describe(bytes.NewReader(content)); err != nil {
+		list.Binaries[target], err = provenance.Describe(bytes.NewReader(content))
+		if err != nil {
 			return err
 		}
 	}
@@ -102,7 +104,8 @@ func readBinary(argument string) (target string, content []byte, err error) {
 	if !ok {
 		return "", nil, errors.New("want OS/ARCH=PATH")
 	}
-	if content, err = os.ReadFile(path); err != nil {
+	content, err = os.ReadFile(path)
+	if err != nil {
 		return "", nil, err
 	}
 	info, err := buildinfo.Read(bytes.NewReader(content))
