@@ -25,7 +25,8 @@ func (t *Tree) Freeze(ctx context.Context) error {
 	if err := cg.write("cgroup.freeze", "1"); err != nil {
 		return err
 	}
-	// Unreaped, the dead show that something forked between two readings.
+	// Exited processes are left unreaped, so that a process that forks and exits
+	// between two readings still changes the second.
 	defer reaper.suspend()()
 	sent := map[Identity]bool{}
 	var before []Process

@@ -260,8 +260,8 @@ func (s *stop) await(ctx context.Context, pause time.Duration) bool {
 }
 
 // settled reports whether two readings show an empty tree, for a process that
-// is not its subreaper. They must agree even on the dead: a process that one
-// reading missed leaves its parent's corpse for the next.
+// is not its subreaper. Both must show nobody alive, and the same exited
+// processes: a parent that forks and exits during one reading changes the next.
 func (s *stop) settled(before, now []Process) bool {
 	return !s.tree.adopted && len(live(before))+len(live(now)) == 0 && sameMembers(before, now) && s.cgroup.empty()
 }

@@ -154,8 +154,8 @@ func (t *Tree) members() ([]Process, error) {
 	return members, err
 }
 
-// among lists the live members that descend from a keeper through none but the
-// given PIDs, parents first.
+// among lists the live members among the given PIDs, parents first, without
+// reading the whole table. It misses those with an ancestor outside the set.
 func (t *Tree) among(pids map[int]bool) []Process {
 	h := t.Handle()
 	var rows []Process

@@ -29,7 +29,8 @@ func ioCounts(p Process) (io IO, err error) {
 	var buf [512]byte
 	text, err := readSmall("/proc/"+strconv.Itoa(p.PID)+"/io", buf[:])
 	if err == nil {
-		_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d", &io.BytesRead, &io.BytesWritten, &io.Reads, &io.Writes)
+		_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d", &io.BytesRead, &io.BytesWritten, &io.Reads,
+			&io.Writes)
 	}
 	return io, err
 }

@@ -56,7 +56,8 @@ func benchClients(b *B) {
 		}
 		importing := func(modules string) Trial {
 			return func() time.Duration {
-				return clientNanoseconds(b, run("import time; t = time.perf_counter_ns(); import "+modules+"; print(time.perf_counter_ns() - t)"))
+				return clientNanoseconds(b,
+					run("import time; t = time.perf_counter_ns(); import "+modules+"; print(time.perf_counter_ns() - t)"))
 			}
 		}
 		const needed = "__future__, atexit, collections, contextvars, json, math, os, socket, time"

@@ -35,7 +35,8 @@ func init() {
 				b.Fatalf("%s is missing; on Debian: apt-get install %s", program, comparePackages)
 			}
 		}
-		if versions, err := exec.Command("dpkg-query", append([]string{"-W", "-f", "${Package} ${Version}, "}, strings.Fields(comparePackages)...)...).Output(); err == nil {
+		query := append([]string{"-W", "-f", "${Package} ${Version}, "}, strings.Fields(comparePackages)...)
+		if versions, err := exec.Command("dpkg-query", query...).Output(); err == nil {
 			b.Notef("%s.", strings.TrimSuffix(string(versions), ", "))
 		}
 		b.contained(contenders[0]) // fails once here, not in every trial
@@ -114,7 +115,8 @@ func (b *B) outcome(c contender, tree hostile.Tree, forced bool, end func(*job))
 		end(j)
 		ctx, cancel := context.WithTimeout(context.Background(), survivalWait)
 		defer cancel()
-		if verdict = left; line.Gone(ctx) == nil {
+		verdict = left
+		if line.Gone(ctx) == nil {
 			verdict = gone
 		}
 	})

@@ -103,7 +103,8 @@ func before(w *harness.World, command []string, program string, args ...string) 
 func underDeadbolt(w *harness.World, command []string, forced bool) *job {
 	id := rand.Text()
 	j := wrapped(w, before(w, command, w.Bin, "run", "--agent", id, "--grace", compareGrace.String(), "--"))
-	if j.stop = j.request(w.Bin, "kill", id); forced {
+	j.stop = j.request(w.Bin, "kill", id)
+	if forced {
 		j.stop = j.request(w.Bin, "kill", "--now", id)
 	}
 	return j
@@ -189,7 +190,8 @@ func underS6(w *harness.World, command []string, forced bool) *job {
 	w.Script(dir+"/finish", `read -r group <group && kill -s KILL -- "-$group"`)
 	j := served(w, w.Program("s6-supervise", dir), dir+"/supervise/status")
 	j.start = j.request("s6-svc", "-o", dir)
-	if j.stop = j.request("s6-svc", "-d", dir); forced {
+	j.stop = j.request("s6-svc", "-d", dir)
+	if forced {
 		j.stop = j.request("s6-svc", "-k", dir)
 	}
 	return j

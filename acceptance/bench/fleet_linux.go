@@ -58,7 +58,8 @@ func fleetAdmissions(b *B) {
 	server, w := fleet.NewServer(b), b.World()
 	url := server.URL() + "&sslmode=disable"
 	server.SQL("fleet", "SET ROLE "+fleet.User+`; CREATE TABLE floor_runs(id int PRIMARY KEY, calls bigint);
-		INSERT INTO floor_runs SELECT generate_series(0, 99), 0; CREATE TABLE floor_records(seq bigserial PRIMARY KEY, run int, payload text)`)
+		INSERT INTO floor_runs SELECT generate_series(0, 99), 0; CREATE TABLE floor_records(seq bigserial PRIMARY KEY, run int,
+			payload text)`)
 	script := w.Write("floor.sql", pgbenchScript)
 
 	// Both kinds of trial last two seconds, and return the time of one transaction.
@@ -128,7 +129,8 @@ func fleetOfRuns(b *B, pooled bool) {
 	}
 	start := func() (started []*harness.Process) {
 		for i := range runs {
-			started = append(started, machines[i%hosts].Start("run", "--label", "team=a", "--", "sh", "-c", "echo begun; exec sleep 600").Await("begun"))
+			started = append(started,
+				machines[i%hosts].Start("run", "--label", "team=a", "--", "sh", "-c", "echo begun; exec sleep 600").Await("begun"))
 		}
 		time.Sleep(time.Second)
 		return started
@@ -145,11 +147,13 @@ func fleetOfRuns(b *B, pooled bool) {
 	started := start()
 	window, before := b.scaled(30*time.Second), network.CPU()
 	time.Sleep(window)
-	b.Report(Row{Measure: "Server's load from 100 idle runs, " + way, Unit: Cores, Figure: (network.CPU() - before).Seconds() / window.Seconds()})
+	b.Report(Row{Measure: "Server's load from 100 idle runs, " + way, Unit: Cores,
+		Figure: (network.CPU() - before).Seconds() / window.Seconds()})
 	b.Report(Row{Measure: "Server's connections for 100 runs, " + way, Unit: Count, Figure: float64(network.Connections())})
 	kill(started)
 	kills := b.Interleave(5, func() time.Duration { return kill(start()) })
-	b.Report(Row{Measure: "kill --label to all confirmed, 100 runs on 4 hosts, " + way, Unit: Seconds, Figure: kills[0].Median(), Target: AtMost(1)})
+	b.Report(Row{Measure: "kill --label to all confirmed, 100 runs on 4 hosts, " + way, Unit: Seconds, Figure: kills[0].Median(),
+		Target: AtMost(1)})
 }
 
 // fleetOfLeases has 10,000 goroutines ask of the server what idle supervisors
@@ -222,7 +226,8 @@ func fleetOfLeases(b *B) {
 	const of = "10,000 lease holders: "
 	b.Report(Row{Measure: of + "leases lost", Unit: Count, Figure: float64(lost)})
 	b.Report(Row{Measure: of + "renewal, 99th percentile", Unit: Seconds, Figure: slowKeep})
-	b.Report(Row{Measure: of + "looks answered", Unit: PerSecond, Figure: looked, Peer: "looks due", PeerFigure: holders / lookEvery.Seconds()})
+	b.Report(Row{Measure: of + "looks answered", Unit: PerSecond, Figure: looked, Peer: "looks due",
+		PeerFigure: holders / lookEvery.Seconds()})
 	b.Report(Row{Measure: of + "server's load", Unit: Cores, Figure: load})
 	b.Report(Row{Measure: of + "one commit that kills all", Unit: Seconds, Figure: took.Seconds()})
 }

@@ -54,7 +54,8 @@ func benchGateOverUnix(b *B) {
 	calls := inBlocks(b, 20, 500, ours.keptCall(), opa.keptCall(), admitCall(b, client.Admit, worker))
 	reportCalls(b, "admission, Unix socket", "OPA", calls, 50, Target{})
 	reportCalls(b, "admission, Unix socket, Go client", "OPA", []Samples{calls[2], calls[1]}, 50, Target{})
-	reportCalls(b, "admission, Unix socket, a new connection each", "OPA", inBlocks(b, 10, 300, ours.freshCall, opa.freshCall), 50, Target{})
+	reportCalls(b, "admission, Unix socket, a new connection each", "OPA", inBlocks(b, 10, 300, ours.freshCall, opa.freshCall), 50,
+		Target{})
 }
 
 // gateStore is a world whose store the benchmark also has open.
@@ -129,7 +130,8 @@ func (e endpoint) asking(call admission.Request) endpoint {
 }
 
 func (e endpoint) posting(path, header, body, want string) endpoint {
-	e.request = fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", path, header, len(body), body)
+	e.request = fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Type: application/json\r\n"+
+		"Content-Length: %d\r\n\r\n%s", path, header, len(body), body)
 	e.want = []byte(want)
 	return e
 }

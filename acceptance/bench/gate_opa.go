@@ -68,7 +68,8 @@ func serveOPA(b *B, address string) endpoint {
 		"--log-level", "error", "--set", "decision_logs.console=true",
 		w.Write("gate.rego", gateRego), w.Write("data.json", string(data))))
 
-	e := awaitEndpoint(b, server, address).posting("/v1/data/gate/allow", "", fmt.Sprintf(`{"input":`+gateCall+`}`, "worker"), `"result":true`)
+	e := awaitEndpoint(b, server, address).posting("/v1/data/gate/allow", "", fmt.Sprintf(`{"input":`+gateCall+`}`, "worker"),
+		`"result":true`)
 	b.Cleanup(func() {
 		if logged := int64(strings.Count(server.Stderr(), `"msg":"Decision Log"`)); logged != e.answered.Load() {
 			b.Fatalf("OPA logged %d of %d decisions", logged, e.answered.Load())

@@ -129,7 +129,8 @@ func benchLargeStore(b *B) {
 	}{{"verify, " + size, []string{"verify"}}, {fmt.Sprintf("export, %d records", 4*runs), []string{"export", "busy"}}} {
 		took, peak := watchMemory(b, large.Command(c.args...))
 		_, smallPeak := watchMemory(b, small.Command(c.args...))
-		b.Report(Row{Measure: c.measure, Unit: Seconds, Figure: took.Seconds(), Peer: "SHA-256 of the whole mirror", PeerFigure: hashMirror().Seconds()})
+		b.Report(Row{Measure: c.measure, Unit: Seconds, Figure: took.Seconds(), Peer: "SHA-256 of the whole mirror",
+			PeerFigure: hashMirror().Seconds()})
 		b.Report(Row{Measure: c.measure + ", peak memory", Unit: Bytes, Figure: peak, Peer: "a tenth of that", PeerFigure: smallPeak})
 	}
 

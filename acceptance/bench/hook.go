@@ -48,7 +48,8 @@ func benchHook(b *B) {
 	}
 
 	event := func(name, tool string, size int) string {
-		return w.Write(name, fmt.Sprintf(`{"session_id":"s","cwd":"/","hook_event_name":"PreToolUse","tool_name":%q,"tool_input":{"file_path":"/a","content":%q}}`,
+		return w.Write(name, fmt.Sprintf(`{"session_id":"s","cwd":"/","hook_event_name":"PreToolUse",`+
+			`"tool_name":%q,"tool_input":{"file_path":"/a","content":%q}}`,
 			tool, strings.Repeat("some text\n", size/10)))
 	}
 	small, denied, large := event("small", "Read", 100), event("denied", "Bash", 100), event("large", "Write", 1<<20)

@@ -97,7 +97,8 @@ func benchLogs(b *B, kind, writer string) {
 		b.Part(func(b *B) {
 			w := b.World()
 			w.OK("run", "--", "true")
-			took = b.Time(w.Command("run", "--detach", "--agent", "job", "--", "sh", "-c", writer+"; cat /proc/$PPID/status >status || true")) +
+			took = b.Time(w.Command("run", "--detach", "--agent", "job", "--", "sh", "-c",
+				writer+"; cat /proc/$PPID/status >status || true")) +
 				b.Time(w.Command("wait", "job"))
 			if status := w.Read("status"); status != "" {
 				peak = max(peak, b.sizeField(status, "VmHWM"))

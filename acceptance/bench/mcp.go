@@ -47,7 +47,8 @@ func startMCP(b *B, w *harness.World, cmd *exec.Cmd) *mcpPeer {
 }
 
 func mcpMessage(size int) []byte {
-	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"write","arguments":{"path":"/tmp/notes.txt","text":"%s"}}}`+"\n",
+	return fmt.Appendf(nil,
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"write","arguments":{"path":"/tmp/notes.txt","text":"%s"}}}`+"\n",
 		strings.Repeat(`a line of text\n`, size/16))
 }
 
@@ -121,7 +122,8 @@ func benchMCPLarge(b *B) {
 		size, rounds int
 	}{{"65 KiB", 65 << 10, 500}, {"2 MiB", 2 << 20, 50}, {"20 MiB", 20 << 20, 10}} {
 		message := mcpMessage(c.size)
-		b.Compare(Row{Measure: c.name + " there and back", Peer: "cat in the proxy's place"}, c.rounds, proxy.call(message), floor.call(message))
+		b.Compare(Row{Measure: c.name + " there and back", Peer: "cat in the proxy's place"}, c.rounds, proxy.call(message),
+			floor.call(message))
 	}
 }
 
@@ -170,5 +172,6 @@ func benchMCPLifetime(b *B) {
 	start := time.Now()
 	deaf.in.Close()
 	deaf.Wait().Exits(0)
-	b.Report(Row{Measure: "exit, if the server ignores end of input and TERM", Figure: time.Since(start).Seconds(), Unit: Seconds, Target: AtMost(4)})
+	b.Report(Row{Measure: "exit, if the server ignores end of input and TERM", Figure: time.Since(start).Seconds(), Unit: Seconds,
+		Target: AtMost(4)})
 }

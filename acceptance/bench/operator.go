@@ -129,8 +129,9 @@ func (d desk) approvals() {
 		return released.Sub(start)
 	}, func() time.Duration { return d.Time(d.w.Command("approve", "--request", d.ask("run-0"))) })
 	for _, p := range []float64{50, 95} {
-		d.Report(Row{Measure: fmt.Sprintf("approve releases a held call, %d runs, p%.0f", d.runs, p), Unit: Seconds, Figure: samples[0].Percentile(p),
-			Peer: "approve with no call held", PeerFigure: samples[1].Percentile(p), Target: AtMost(0.05)})
+		d.Report(Row{Measure: fmt.Sprintf("approve releases a held call, %d runs, p%.0f", d.runs, p), Unit: Seconds,
+			Figure: samples[0].Percentile(p),
+			Peer:   "approve with no call held", PeerFigure: samples[1].Percentile(p), Target: AtMost(0.05)})
 	}
 }
 
@@ -174,7 +175,8 @@ func (d desk) page() float64 {
 	}))
 	for i, what := range []string{"a request", "an allowed call"} {
 		for _, p := range []float64{50, 95} {
-			d.Report(Row{Measure: fmt.Sprintf("the page shows %s, %d runs, p%.0f", what, d.runs, p), Unit: Seconds, Figure: samples[i].Percentile(p), Target: AtMost(0.5)})
+			d.Report(Row{Measure: fmt.Sprintf("the page shows %s, %d runs, p%.0f", what, d.runs, p), Unit: Seconds,
+				Figure: samples[i].Percentile(p), Target: AtMost(0.5)})
 		}
 	}
 	return comesUp[0].Median()
@@ -189,5 +191,6 @@ func (d desk) askAndCount(run string) int {
 
 // painted returns after the first frame for which a JavaScript condition holds.
 func painted(page *browser.Page, condition string) {
-	page.Eval(`new Promise(done => { const look = () => ` + condition + ` ? setTimeout(done) : requestAnimationFrame(look); requestAnimationFrame(look) })`)
+	page.Eval(`new Promise(done => { const look = () => ` + condition + ` ? setTimeout(done) : requestAnimationFrame(look);
+		requestAnimationFrame(look) })`)
 }

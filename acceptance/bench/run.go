@@ -38,7 +38,8 @@ func benchLaunch(b *B) {
 func benchKill(b *B, containment string, size, rounds int, target Target) {
 	w := b.World()
 	var returns Samples
-	row := Row{Measure: fmt.Sprintf("kill --now to an empty tree, %d processes, %s", size, containment), Peer: "write to cgroup.kill", Target: target}
+	row := Row{Measure: fmt.Sprintf("kill --now to an empty tree, %d processes, %s", size, containment), Peer: "write to cgroup.kill",
+		Target: target}
 	b.Compare(row, rounds, func() time.Duration {
 		tree := b.superviseSleepers(w, size, "--containment", containment)
 		kill := w.Command("kill", "--now", tree.id)
@@ -69,7 +70,8 @@ func benchKill(b *B, containment string, size, rounds int, target Target) {
 func benchObedientStop(b *B) {
 	const size, grace = 100, 2 * time.Second
 	w := b.World()
-	b.Compare(Row{Measure: "kill of 100 processes that obey TERM, grace 2 s", Peer: "TERM to their group", Target: AtMost(grace.Seconds())}, 20,
+	b.Compare(Row{Measure: "kill of 100 processes that obey TERM, grace 2 s", Peer: "TERM to their group",
+		Target: AtMost(grace.Seconds())}, 20,
 		func() time.Duration {
 			return b.Time(w.Command("kill", b.superviseSleepers(w, size, "--grace", grace.String()).id))
 		}, func() time.Duration {

@@ -163,7 +163,8 @@ func playHistory(r *round, w *harness.World, choices *rand.Rand, counts *tally) 
 	for step := range 60 {
 		if step%6 == 0 {
 			m := newModelRun(r, gate, fmt.Sprint("run-", step), h.now(), choices)
-			if runs = append(runs, m); m.owned {
+			runs = append(runs, m)
+			if m.owned {
 				keepers.Go(func() { m.keep(ctx, gate, h) })
 			}
 		}

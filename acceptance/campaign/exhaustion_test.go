@@ -117,7 +117,8 @@ func (s *starved) serve() harness.Result {
 }
 
 func (s *starved) proxy() harness.Result {
-	p := connect(s.r, s.w, s.command(append([]string{"mcp-proxy", "--tools", "read"}, s.stubborn("exec "+strings.Join(echoServer[:2], " ")+" '"+echoServer[2]+"'")...)...))
+	p := connect(s.r, s.w, s.command(append([]string{"mcp-proxy", "--tools", "read"},
+		s.stubborn("exec "+strings.Join(echoServer[:2], " ")+" '"+echoServer[2]+"'")...)...))
 	s.call(p.call, 5)
 	return p.hangUp()
 }
@@ -177,7 +178,8 @@ func stopGreedyTree(r *round, choices *rand.Rand, containment, means string) {
 	w := harness.NewStranger(r)
 	w.Setenv("GOMAXPROCS", fmt.Sprint(pick(choices, 2, 4, 16))) // more cores, more threads
 	line := newLifeline(r, w)
-	args := []string{fmt.Sprint("--nproc=", 80+choices.IntN(40)), w.Bin, "run", "--agent", "job", "--grace", "40ms", "--containment", containment}
+	args := []string{fmt.Sprint("--nproc=", 80+choices.IntN(40)), w.Bin, "run", "--agent", "job", "--grace", "40ms", "--containment",
+		containment}
 	if means == "deadline" {
 		args = append(args, "--deadline", "1s")
 	}

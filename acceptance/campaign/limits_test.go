@@ -27,7 +27,8 @@ text() { printf '"'; fill $1; printf '"'; }
 nested() { fill $1 [; fill $1 ]; }
 proxy() { deadbolt mcp-proxy --tools '*' --irreversible pay "$@" -- sh -c 'cat >served'; }
 bundle() { printf '{"version":2,"agent":"a","database":"%s/db","events":"%s/events","command":"/bin/cat","args":[%s],"tools":["t"],
-  "destinations":[],"irreversible_tools":[],"spend_cap_usd":1,"hard_deadline_at":4000000000,"renewal_mode":"activity"}' $PWD $PWD "$1" >config
+  "destinations":[],"irreversible_tools":[],"spend_cap_usd":1,"hard_deadline_at":4000000000,"renewal_mode":"activity"}' \
+  $PWD $PWD "$1" >config
   deadbolt mcp-bundle $PWD/config; }
 `
 
@@ -47,12 +48,14 @@ var limits = []limit{
 	{"run id", 129, 100_000, `deadbolt ensure --agent $(fill $1)`, `1 to 128`},
 	{"tool name", 129, 100_000, `deadbolt run --tools $(fill $1) -- touch served`, `1 to 128`},
 	{"lease", 86401, 1 << 62, `deadbolt run --lease-ttl-secs $1 -- touch served`, `1 to 86400`},
-	{"credential's life", 86401, 1 << 62, `deadbolt ensure --agent a; deadbolt credential issue a --id c --out served --ttl-secs $1`, `at most 24h`},
+	{"credential's life", 86401, 1 << 62, `deadbolt ensure --agent a; deadbolt credential issue a --id c --out served --ttl-secs $1`,
+		`at most 24h`},
 	{"duration", 106752, 1 << 62, `deadbolt run --grace $1d -- touch served`, `292 years`},
 	{"money", 1e12 + 1, 1 << 62, `deadbolt run --spend-cap $1 -- touch served`, `0 to 1000000000000`},
 	{"labels", 33, 10_000, `deadbolt run $(seq -f --label=k%g=v $1) -- touch served`, `32 at most`},
 	{"label's value", 129, 100_000, `deadbolt run --label k=$(fill $1) -- touch served`, `1 to 128`},
-	{"ancestors", 65, 0, `deadbolt ensure --agent 0; for i in $(seq $1); do deadbolt register-child --parent $((i-1)) --agent $i; done`, `64 ancestors`},
+	{"ancestors", 65, 0, `deadbolt ensure --agent 0; for i in $(seq $1); do deadbolt register-child --parent $((i-1)) --agent $i; done`,
+		`64 ancestors`},
 	{"socket path", 108, 100_000, `DEADBOLT_TOKEN=t deadbolt serve --bind $PWD/$(fill $(($1 - ${#PWD} - 1)))`, `107`},
 	{"job file", mib + 1, 1024 * mib, `fill $1 '#' | deadbolt run -f /dev/stdin -- touch served`, `1 MiB|1048576`},
 	{"env file", mib + 1, 1024 * mib, `fill $1 '#' | deadbolt run --env-file /dev/stdin -- touch served`, `1 MiB|1048576`},
@@ -66,9 +69,11 @@ var limits = []limit{
 	{"MCP nesting", 10_001, 10 * mib, `nested $1 | call t | proxy`, `10,?000`},
 	{"MCP id", 1025, 32 * mib, `(printf '{"jsonrpc":"2.0","method":"ping","id":'; text $1; echo }) | proxy`, `1,?024`},
 	{"MCP tool name", 129, 100_000, `printf 0 | call $(fill $1) | proxy`, `1 to 128`},
-	{"MCP requests unanswered", 65537, 200_000, `seq -f '{"jsonrpc":"2.0","method":"ping","id":%.0f}' $1 | deadbolt mcp-proxy --tools t -- sh -c 'cat >/dev/null' | grep -m1 65536`, `65536 requests`},
+	{"MCP requests unanswered", 65537, 200_000, `seq -f '{"jsonrpc":"2.0","method":"ping","id":%.0f}' $1 |
+		deadbolt mcp-proxy --tools t -- sh -c 'cat >/dev/null' | grep -m1 65536`, `65536 requests`},
 	{"arguments to review", 32769, 32 * mib, `text $1 | call pay | proxy`, `32,?768`},
-	{"requests waiting", 33, 200, `for i in $(seq $1); do printf $i | call pay; done | proxy >answers; grep -c 'as request' answers; grep -m1 '32 requests' answers`, `^32\n.*32 requests`},
+	{"requests waiting", 33, 200, `for i in $(seq $1); do printf $i | call pay; done | proxy >answers
+		grep -c 'as request' answers; grep -m1 '32 requests' answers`, `^32\n.*32 requests`},
 	{"bundle config", 65537, 1024 * mib, `fill $1 ' ' | deadbolt mcp-bundle /dev/stdin`, `65536`},
 	{"bundle list", 257, 10_000, `bundle "$(yes '"",' | head -$(($1 - 1)))\"\""`, `256 entries`},
 	{"bundle argument", 16385, 60_000, `bundle "$(text $1)"`, `16384`},
@@ -88,7 +93,8 @@ func TestLimits(t *testing.T) {
 				w := harness.New(r)
 				result := w.Sh(capped+l.script, fmt.Sprint(size))
 				result.Args = []string{l.script}
-				result.Check(regexp.MustCompile(l.refusal).MatchString(result.Stdout+result.Stderr), "want a refusal that matches %q", l.refusal)
+				result.Check(regexp.MustCompile(l.refusal).MatchString(result.Stdout+result.Stderr), "want a refusal that matches %q",
+					l.refusal)
 				result.Check(!strings.Contains(result.Stderr, "goroutine "), "it crashed")
 				result.Check(!w.Exists("served") || strings.Contains(l.script, "proxy") && w.Read("served") == "", "the input took effect")
 				counts.add("inputs")

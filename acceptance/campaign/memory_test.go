@@ -22,7 +22,8 @@ func TestMemoryPressure(t *testing.T) {
 			limit, line, tree := w.LimitMemory(megabytes<<20), newLifeline(r, w), hostile.Workers(megabytes/2+8)
 			var args []string
 			for level := range depth {
-				args = append(args, w.Bin, "run", "--agent", fmt.Sprint("job", level), "--grace", "40ms", "--containment", containment, "--")
+				args = append(args, w.Bin, "run", "--agent", fmt.Sprint("job", level), "--grace", "40ms", "--containment", containment,
+					"--")
 			}
 			run := w.Launch(w.Shell(limit.Join()+`; exec "$@"`, append(args, tree.Command(line, nil)...)...))
 			harness.Until(r, "memory to run out", func() bool { return limit.Kills() >= 3 || !run.Running() })

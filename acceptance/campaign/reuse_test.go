@@ -56,7 +56,8 @@ func reusePIDs(id, containment, fault, size string) error {
 		return err
 	}
 	// Half the tree dies of TERM, which frees its PIDs for the whole grace.
-	const tree = `echo $PPID $$; for i in $(seq $0); do sleep 60 & echo $!; (trap '' TERM; exec sleep 60) & echo $!; done; sleep 0.02; echo end; wait`
+	const tree = `echo $PPID $$; for i in $(seq $0); do sleep 60 & echo $!; (trap '' TERM; exec sleep 60) & echo $!; done
+		sleep 0.02; echo end; wait`
 	run := exec.Command("deadbolt", "run", "--agent", id, "--containment", containment, "--grace", "60ms", "--", "sh", "-c", tree, size)
 	output, err := run.StdoutPipe()
 	if err := errors.Join(err, run.Start()); err != nil {
@@ -110,7 +111,8 @@ func reusePIDs(id, containment, fault, size string) error {
 			if err != nil {
 				return err
 			}
-			if bystanders[got] = true; got == pid {
+			bystanders[got] = true
+			if got == pid {
 				fmt.Println("reused", pid)
 			} else if len(bystanders) > 2000 { // a PID stays taken while it numbers a group
 				pids = nil

@@ -71,7 +71,8 @@ func TestSoak(t *testing.T) {
 		w.OK("ensure", "--agent", "served", longLease)
 		server := serve(r, w, w.Command("serve", "--bind", w.Path("gate.sock")), "gate.sock")
 		w.Sh("mkfifo orders").Exits(0)
-		outer, inside := startRun(r, w, "outer", `exec <>orders; while read n; do deadbolt run -- deadbolt admit read; echo "nested $n: $?"; done`)
+		outer, inside := startRun(r, w, "outer",
+			`exec <>orders; while read n; do deadbolt run -- deadbolt admit read; echo "nested $n: $?"; done`)
 		lasting := startProxy(r, w)
 		routes := []caller{callerOf(operator(r, w, "gate.sock", "served")), callerOf(inside), lasting.call}
 
@@ -107,7 +108,8 @@ func TestSoak(t *testing.T) {
 
 // comeAndGo is one run and one proxy from start to end, and a rude client.
 func comeAndGo(r *round, w *harness.World, choices *rand.Rand, runSocket string) {
-	run := w.Start("run", "--name", "visitor", "--containment", pick(choices, "cgroup", "subreaper"), "--", "sh", "-c", "echo up; exec sleep 60").Await("up")
+	run := w.Start("run", "--name", "visitor", "--containment", pick(choices, "cgroup", "subreaper"), "--", "sh", "-c",
+		"echo up; exec sleep 60").Await("up")
 	if choices.IntN(2) == 0 {
 		w.OK("kill", "visitor")
 	} else {

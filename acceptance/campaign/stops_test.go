@@ -151,7 +151,8 @@ func (s stop) kill(r *round, w *harness.World, run *harness.Process, guard procg
 	harness.Until(r, "kill finds the run", func() bool {
 		ended := !run.Running()
 		result := w.Run(append(strings.Fields(s.means), "--agent", s.id)...)
-		if killed = result.Status == 0; !killed {
+		killed = result.Status == 0
+		if !killed {
 			// Frozen as it opens the store, a supervisor locks it before there is a run.
 			if s.fault != "supervisor frozen" || !strings.Contains(result.Stderr, "not recorded") {
 				result.StderrHas("deadbolt:not_found\n")

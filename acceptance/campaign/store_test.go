@@ -43,7 +43,8 @@ var storeFaults = []storeFault{
 	{name: "folder deleted", begin: `mv state gone; rm -r gone`, end: restore, forgets: true},
 	{name: "replaced by garbage", begin: `umask 077; seq 9999 >garbage; mv garbage state/deadbolt.db`, end: restore},
 	{name: "replaced by another store", end: restore, forgets: true,
-		begin: `DEADBOLT_DB=other/deadbolt.db DEADBOLT_EVENTS=other/events.jsonl deadbolt ensure --agent other; mv state gone; mv other state`},
+		begin: `DEADBOLT_DB=other/deadbolt.db DEADBOLT_EVENTS=other/events.jsonl deadbolt ensure --agent other
+			mv state gone; mv other state`},
 }
 
 // TestStoreFaults breaks the store while a server, a run and a proxy admit
@@ -100,7 +101,8 @@ func (o *outage) play(choices *rand.Rand) {
 		"server": callerOf(operator(r, w, "gate.sock", "served")), "run": callerOf(inside), "proxy": startProxy(r, w).call,
 	}
 	line, tree := newLifeline(r, w), hostile.Random(choices)
-	victim := w.Start(append([]string{"run", "--agent", "victim", "--grace", "40ms", "--containment", pick(choices, "cgroup", "subreaper"), "--"},
+	victim := w.Start(append([]string{"run", "--agent", "victim", "--grace", "40ms", "--containment",
+		pick(choices, "cgroup", "subreaper"), "--"},
 		tree.Command(line, w.Play(player))...)...)
 	formed(r, line, tree)
 

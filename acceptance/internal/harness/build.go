@@ -74,7 +74,8 @@ var build = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if binDir, err = publicTempDir("deadbolt-bin-"); err != nil {
+	binDir, err = publicTempDir("deadbolt-bin-")
+	if err != nil {
 		return "", err
 	}
 	path := filepath.Join(binDir, "deadbolt")

@@ -29,7 +29,8 @@ func NewCgroup() (*Cgroup, error) {
 		return nil, err
 	}
 	_, err = os.Stat(filepath.Join(dir, "cgroup.kill"))
-	if err = errors.Join(err, os.Chmod(dir, 0o755)); err != nil {
+	err = errors.Join(err, os.Chmod(dir, 0o755))
+	if err != nil {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
 	handle, err := os.Open(dir)

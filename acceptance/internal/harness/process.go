@@ -160,7 +160,8 @@ func (p *Process) snapshot() Result {
 	r := Result{Args: p.Cmd.Args, Status: -1, t: p.t}
 	if !p.Running() {
 		status := p.Cmd.ProcessState.Sys().(syscall.WaitStatus)
-		if r.Status = status.ExitStatus(); status.Signaled() {
+		r.Status = status.ExitStatus()
+		if status.Signaled() {
 			r.Signal = status.Signal()
 			r.Status = 128 + int(r.Signal)
 		}

@@ -96,7 +96,8 @@ func (term *Terminal) Expect(text string) string {
 		term.mu.Lock()
 		defer term.mu.Unlock()
 		var found bool
-		if before, _, found = strings.Cut(string(term.screen[term.seen:]), text); found {
+		before, _, found = strings.Cut(string(term.screen[term.seen:]), text)
+		if found {
 			term.seen += len(before) + len(text)
 		}
 		return found
