@@ -119,7 +119,7 @@ func TestAHiddenProcessIsFrozenOrThePauseFails(t *testing.T) {
 func TestAHiddenProcessIsNotIdle(t *testing.T) {
 	underHidepid(t, func(r rig, sh func(string) harness.Result) {
 		sh(r.line("--idle-timeout 1s --deadline 2500ms") + `sh -c './secretive 6000 & wait'; left`).StdoutIs("gone\n")
-		r.reported("deadline")
+		r.reported("deadline_exceeded")
 	})
 }
 
