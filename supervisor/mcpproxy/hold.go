@@ -41,7 +41,7 @@ func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decis
 		} else if err != nil {
 			p.warn(err)
 		}
-		if isClosed(p.stopping) {
+		if p.isStopping() && !isClosed(p.clientGone.done) { // tell the client why the server ended
 			<-p.ended.done
 			if p.endCode != serverExited {
 				decision = admission.Decision{Code: admission.Code(p.endCode)}

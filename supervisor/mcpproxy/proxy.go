@@ -19,9 +19,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 )
 
-// MaxMessage is the longest message in either direction, without its newline.
-const MaxMessage = 64 << 20
-
 // exitWait is how long a server has to exit once its input has ended, if it has
 // no call in flight. It also bounds the last writes to a client that has gone.
 const exitWait = time.Second

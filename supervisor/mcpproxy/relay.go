@@ -13,6 +13,9 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
 
+// MaxMessage is the longest message in either direction, without its newline.
+const MaxMessage = 64 << 20
+
 // readClient handles the client's messages in order, until its stream ends.
 func (p *proxy) readClient(ctx context.Context) {
 	defer p.inputRead.set()
