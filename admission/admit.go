@@ -144,7 +144,7 @@ func failed(err error) Decision {
 // also returns what the inbox knows of it.
 func (v *view) gather(req *attempt) (f facts, q *question, err error) {
 	if req.secret != nil {
-		if err := v.authenticate(RoleAdmission, *req.secret, req.Run); err != nil {
+		if err := v.authenticate(RoleAdmission, req.secret, req.Run); err != nil {
 			return f, nil, err
 		}
 	}
@@ -185,8 +185,6 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		return Decision{}, verdict{}, err
 	}
 	v := decide(req, f)
-	t.call = req.ID
-	defer func() { t.call = "" }()
 	d := Decision{Allowed: v.code == "", Code: v.code, CallID: req.ID, Note: v.note}
 	if len(f.line) == 0 {
 		return d, v, t.recordDecision(nil, req, v)
@@ -208,7 +206,7 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		t.changes.Sync = true
 	}
 	if v.useGrant {
-		t.useGrant(run, f.grant)
+		t.useGrant(run, f.grant, req.ID)
 		if q != nil {
 			t.changes.DropRequests = append(t.changes.DropRequests, q.request.ID)
 			t.announce(run)

@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 )
 
@@ -35,6 +36,9 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 	notices, _ := c.gate.Watch(ctx, a.Run) // without notices, the ticker must do
 	ticker := time.NewTicker(recheckEvery)
 	defer ticker.Stop()
+	line, _ := c.gate.Supervision().Lineage(ctx, a.Run) // its failure would show in the loop too
+	c.gate.held.add(line, 1)
+	defer c.gate.held.add(line, -1)
 	var away outage
 	for held := d; ; {
 		if d.NewRequest && asked != nil {
@@ -77,6 +81,32 @@ func (g *Gate) admitIfAnswered(ctx context.Context, a *attempt) (Decision, error
 		return Decision{Code: CodePaused}, nil
 	}
 	return g.admit(ctx, a)
+}
+
+// heldCalls counts the calls that are held, for each run and its ancestors.
+type heldCalls struct {
+	mu    sync.Mutex
+	count map[string]int
+}
+
+func (h *heldCalls) add(ids []string, n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.count == nil {
+		h.count = map[string]int{}
+	}
+	for _, id := range ids {
+		h.count[id] += n
+		if h.count[id] == 0 {
+			delete(h.count, id)
+		}
+	}
+}
+
+func (h *heldCalls) includes(id string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.count[id] > 0
 }
 
 // MaxOutage is how long a held call, or a reader that follows events, waits for

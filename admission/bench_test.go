@@ -8,6 +8,7 @@ import (
 	"time"
 
 	. "github.com/deadbolt-supervisor/deadbolt/admission" //nolint:revive // as in the tests
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 )
 
 func benchGate(b *testing.B) *fixture {
@@ -90,7 +91,7 @@ func BenchmarkLargeStore(b *testing.B) {
 		name string
 		op   func(int)
 	}{
-		{"export", func(int) { f.ok(f.Export(b.Context(), io.Discard, "0", ExportOptions{})) }},
+		{"export", func(int) { f.ok(evidence.Export(b.Context(), io.Discard, f, "0", evidence.ExportOptions{})) }},
 		{"verify", func(int) { f.verify("") }},
 		{"live runs", func(int) { must(f.Runs(b.Context(), Filter{Live: true})) }},
 		{"latest records", func(int) { f.events(EventFilter{Run: "0", Last: 50}) }},

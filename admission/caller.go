@@ -10,7 +10,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// Caller asks a Gate on behalf of somebody else. [Gate.As] and [Gate.Unless]
+// Caller asks a Gate on behalf of somebody else. [Gate.As] and [Supervision.Unless]
 // make one.
 type Caller struct {
 	gate   *Gate
@@ -28,11 +28,6 @@ func (c Caller) As(secret string) Caller {
 	c.secret = &secret
 	return c
 }
-
-// Unless returns a Caller that is allowed nothing once stop is done, whether or
-// not the store has heard of it. A supervisor serves its run through one. Later
-// calls are recorded as denied, and an allow that stop overtakes as withheld.
-func (g *Gate) Unless(stop context.Context) Caller { return Caller{gate: g, stop: stop.Done()} }
 
 // Admit is [Gate.Admit] on the Caller's terms.
 func (c Caller) Admit(ctx context.Context, req Request) (Decision, error) {
@@ -167,5 +162,5 @@ func (g *Gate) withhold(ctx context.Context, a *attempt, d Decision) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
 	defer cancel()
-	_ = g.Withhold(ctx, a.Run, a.Tool, d.CallID)
+	_ = g.Supervision().Withhold(ctx, a.Run, a.Tool, d.CallID)
 }

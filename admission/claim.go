@@ -5,11 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
-	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Claim asks for a run to supervise.
@@ -234,7 +233,7 @@ func (t *txn) adopt(run *store.Run, c *Claim, deadline store.Limit) error {
 }
 
 func (t *txn) recordAdoption(run *store.Run, p Policy) {
-	t.record(run, "adopt", fields{"hard_deadline_at": orNull(ceilSeconds(run.Deadline.Wall))})
+	t.record(run, evidence.Adopt, payload{Deadline: evidence.OrNull(ceilSeconds(run.Deadline.Wall))})
 	if !p.IsZero() {
 		t.setPolicy(run, p)
 	}
@@ -268,63 +267,4 @@ func (t *txn) running(run *store.Run) ([]*store.Run, error) {
 		}
 	}
 	return line, nil
-}
-
-// Standing is what a supervisor must know of its run, ancestors included.
-type Standing struct {
-	// Over is empty while the run is live. Then it is killed,
-	// deadline_exceeded, lease_expired or no_lease, and Reason is the true cause.
-	Over   Code   `json:"over,omitzero"`
-	Reason string `json:"reason,omitzero"`
-	// Hurried is true after [Gate.Hurry].
-	Hurried bool `json:"hurried,omitzero"`
-	// Paused is true if an operator paused it. A reached cap does not count.
-	Paused   bool      `json:"paused,omitzero"`
-	Clips    []string  `json:"clips,omitempty"`
-	Deadline time.Time `json:"deadline,omitzero"`
-	// Calls counts the allowed calls of the run and its descendants.
-	Calls int64 `json:"calls,omitzero"`
-	// ToolsListed is true if the run has a list of tools of its own, as MCP
-	// calls require.
-	ToolsListed bool `json:"tools_listed,omitzero"`
-	// Store is the [Paths.Key] of the store.
-	Store string `json:"store,omitzero"`
-}
-
-// Clipped reports whether tool has been withdrawn.
-func (s Standing) Clipped(tool string) bool { return policy.Matches(s.Clips, tool) }
-
-// Standing looks at a run and its ancestors. It is cheap, and writes nothing.
-func (g *Gate) Standing(ctx context.Context, id string) (Standing, error) {
-	s := Standing{Store: g.key}
-	err := g.view(ctx, func(v *view) error {
-		run, err := v.lookup(id)
-		if run == nil {
-			s.Over, s.Reason = CodeNoLease, string(CodeNoLease)
-			return err
-		}
-		line, err := v.lineage(run)
-		if err != nil {
-			return err
-		}
-		if code, ended := overAbove(line, v.now); code != "" {
-			s.Over, s.Reason = code, cmp.Or(ended.Reason, string(code))
-		}
-		var deadline store.Limit
-		for _, r := range line {
-			deadline = earlier(deadline, r.Deadline, v.now)
-			s.Paused, s.Hurried = s.Paused || r.Paused, s.Hurried || r.Hurried
-			for _, clip := range r.Clips {
-				if !slices.Contains(s.Clips, clip.Tool) {
-					s.Clips = append(s.Clips, clip.Tool)
-				}
-			}
-		}
-		s.Deadline, s.Calls, s.ToolsListed = timeOf(deadline.Wall), run.Calls, run.Policy.Tools != nil
-		return nil
-	})
-	if err != nil {
-		return Standing{}, err
-	}
-	return s, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
@@ -15,7 +16,7 @@ func (g *Gate) Pause(ctx context.Context, id string) error {
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
 		run.Paused = true
 		t.save(run)
-		t.record(run, "pause", fields{"state": string(StatePaused)})
+		t.record(run, evidence.Pause, payload{State: string(StatePaused)})
 		return nil
 	})
 }
@@ -32,7 +33,7 @@ func (g *Gate) Resume(ctx context.Context, id string) error {
 			t.touch(run)
 		}
 		t.save(run)
-		t.record(run, "resume", fields{"state": string(StateActive)})
+		t.record(run, evidence.Resume, payload{State: string(StateActive)})
 		return nil
 	})
 }
@@ -44,7 +45,7 @@ func (g *Gate) Clip(ctx context.Context, id, tool string) error {
 		return err
 	}
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
-		cid := t.record(run, "clip", fields{"tool": tool})
+		cid := t.record(run, evidence.Clip, payload{Tool: tool})
 		if !slices.ContainsFunc(run.Clips, func(c store.Clip) bool { return c.Tool == tool }) {
 			run.Clips = append(slices.Clip(run.Clips), store.Clip{Tool: tool, CID: cid})
 			t.save(run)
@@ -56,11 +57,11 @@ func (g *Gate) Clip(ctx context.Context, id, tool string) error {
 // Approve lets the run make one call of an irreversible tool, with any
 // arguments. Approvals of one tool do not add up. It returns ErrBadRequest if
 // the tool is allowed only as an exact action.
-func (g *Gate) Approve(ctx context.Context, id, tool string) error {
+func (o Operator) Approve(ctx context.Context, id, tool string) error {
 	if err := checkTool(tool); err != nil {
 		return err
 	}
-	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
+	return o.gate.alter(ctx, id, func(t *txn, run *store.Run) error {
 		line, err := t.lineage(run)
 		if err != nil {
 			return err
@@ -72,7 +73,7 @@ func (g *Gate) Approve(ctx context.Context, id, tool string) error {
 		}
 		run.Approvals = with(run.Approvals, tool)
 		t.save(run)
-		t.record(run, "approve", fields{"tool": tool})
+		t.record(run, evidence.Approve, payload{Tool: tool})
 		return nil
 	})
 }
@@ -104,7 +105,7 @@ func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent,
 		t.charge(line, amount, 0)
 		capped := slices.DeleteFunc(line, func(r *store.Run) bool { return !capReached(r) })
 		t.pauseCapped(capped)
-		t.record(run, "spend", fields{"usd": amount.String(), "budget_paused": idsOf(capped)})
+		t.record(run, evidence.Spend, payload{Amount: &amount, BudgetPaused: idsOf(capped)})
 		t.changes.Sync = true
 		spent = Spent{Total: Money(run.OwnSpent), CapReached: len(capped) > 0}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -92,31 +93,14 @@ func (t *txn) create(run, parent *store.Run) {
 	t.wake = append(t.wake, "") // nobody watches it yet but those who watch everything
 
 	shown := publicRun(run, t.now)
-	payload := fields{
-		"state": string(shown.State), "expires_at": Seconds(shown.ExpiresAt),
-		"supervision_root": orNull(shown.SupervisionRoot), "hard_deadline_at": orNull(Seconds(shown.Deadline)),
+	lease := payload{
+		State: string(shown.State), ExpiresAt: new(Seconds(shown.ExpiresAt)), Name: run.Name, Host: run.Host, Labels: run.Labels,
+		SupervisionRoot: evidence.OrNull(shown.SupervisionRoot), Deadline: evidence.OrNull(Seconds(shown.Deadline)),
 	}
 	if run.Parent != "" {
-		payload["parent_id"], payload["swarm_task_id"] = run.Parent, cmp.Or(run.SwarmTask, "-")
+		lease.Parent, lease.SwarmTask = run.Parent, cmp.Or(run.SwarmTask, "-")
 	}
-	if run.Name != "" {
-		payload["name"] = run.Name
-	}
-	if run.Host != "" {
-		payload["host"] = run.Host
-	}
-	if len(run.Labels) > 0 {
-		payload["labels"] = run.Labels
-	}
-	t.record(run, "lease", payload)
-}
-
-func orNull[T comparable](value T) any {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return value
+	t.record(run, evidence.Lease, lease)
 }
 
 // RegisterChild makes run child under parent, whose limits then bind it. If the

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
@@ -50,11 +51,11 @@ func (r Role) prefix() string {
 	return "dbw1-"
 }
 
-func (r Role) recordKind(verb string) string {
+func (r Role) recordKind(kind evidence.Kind) evidence.Kind {
 	if r == RoleSupervisor {
-		return "supervisor_credential_" + verb
+		return "supervisor_" + kind
 	}
-	return "credential_" + verb
+	return kind
 }
 
 func (r Role) newSecret() string { return r.prefix() + text.RandomHex() }
@@ -81,7 +82,7 @@ func (g *Gate) IssueCredential(ctx context.Context, role Role, run, id string, t
 
 // IssueCredentialFile is IssueCredential with the secret written to a new file
 // of mode 0600. A refusal leaves no file.
-func (g *Gate) IssueCredentialFile(ctx context.Context, role Role, run, id string, ttl time.Duration, path string) (Credential, error) {
+func (o Operator) IssueCredentialFile(ctx context.Context, role Role, run, id string, ttl time.Duration, path string) (Credential, error) {
 	if err := checkTTL("credential lifetime", ttl); err != nil {
 		return Credential{}, err
 	}
@@ -99,7 +100,7 @@ func (g *Gate) IssueCredentialFile(ctx context.Context, role Role, run, id strin
 		os.Remove(path)
 		return refuse(err)
 	}
-	c, err := g.issueCredential(ctx, role, run, id, ttl, secret)
+	c, err := o.gate.issueCredential(ctx, role, run, id, ttl, secret)
 	if err != nil {
 		os.Remove(path)
 		return Credential{}, err
@@ -133,7 +134,7 @@ func (g *Gate) issueCredential(ctx context.Context, role Role, runID, id string,
 			row.Expires -= row.Expires % 1000
 		}
 		t.changes.Credentials, t.changes.Sync = []*store.Credential{row}, true
-		t.record(run, role.recordKind("issue"), fields{"credential_id": id, "expires_at": ceilSeconds(row.Expires), "scope": row.Role})
+		t.record(run, role.recordKind(evidence.CredentialIssue), payload{CredentialID: id, ExpiresAt: new(ceilSeconds(row.Expires)), Scope: row.Role})
 		return nil
 	})
 	return publicCredential(row), err
@@ -152,11 +153,11 @@ func (v *view) checkLive(run *store.Run) error {
 }
 
 // RevokeCredential ends a credential. It may be repeated.
-func (g *Gate) RevokeCredential(ctx context.Context, role Role, id string) error {
+func (o Operator) RevokeCredential(ctx context.Context, role Role, id string) error {
 	if err := checkToken("credential id", id); err != nil {
 		return err
 	}
-	return g.update(ctx, store.Urgent, func(t *txn) error {
+	return o.gate.update(ctx, store.Urgent, func(t *txn) error {
 		row, err := t.Credential(id)
 		if row == nil || row.Role != string(role) {
 			return cmp.Or[error](err, errorf(CodeNotFound, "there is no %s credential %s", role, id))
@@ -167,7 +168,7 @@ func (g *Gate) RevokeCredential(ctx context.Context, role Role, id string) error
 		}
 		row.Revoked = cmp.Or(row.Revoked, t.now.Wall)
 		t.changes.Credentials, t.changes.Sync = []*store.Credential{row}, true
-		t.record(run, role.recordKind("revoke"), fields{"credential_id": id, "scope": row.Role})
+		t.record(run, role.recordKind(evidence.CredentialRevoke), payload{CredentialID: id, Scope: row.Role})
 		t.announce(run)
 		return nil
 	})
@@ -175,8 +176,8 @@ func (g *Gate) RevokeCredential(ctx context.Context, role Role, id string) error
 
 // Credentials lists the credentials of one role, by id. The one that Claim
 // gives has no id, and is not among them.
-func (g *Gate) Credentials(ctx context.Context, role Role) (list []Credential, err error) {
-	err = g.view(ctx, func(v *view) error {
+func (o Operator) Credentials(ctx context.Context, role Role) (list []Credential, err error) {
+	err = o.gate.view(ctx, func(v *view) error {
 		rows, err := v.Credentials()
 		for _, row := range rows {
 			if row.Role == string(role) {
@@ -192,18 +193,18 @@ func publicCredential(row *store.Credential) Credential {
 	return Credential{ID: row.ID, Run: row.Run, Role: Role(row.Role), ExpiresAt: timeOf(row.Expires), RevokedAt: timeOf(row.Revoked / 1000 * 1000)}
 }
 
-// Authenticate returns ErrUnauthorized unless secret is a current credential
+// Authenticate returns ErrUnauthorized unless the Caller has a current credential
 // of that role for that run. Admit and Renew do this themselves.
-func (g *Gate) Authenticate(ctx context.Context, role Role, secret, run string) error {
-	return g.view(ctx, func(v *view) error { return v.authenticate(role, secret, run) })
+func (c Caller) Authenticate(ctx context.Context, role Role, run string) error {
+	return c.gate.view(ctx, func(v *view) error { return v.authenticate(role, c.secret, run) })
 }
 
 // authenticate compares only hashes, so its timing says nothing of a secret.
-func (v *view) authenticate(role Role, secret, runID string) error {
-	if !role.Fits(secret) {
+func (v *view) authenticate(role Role, secret *string, runID string) error {
+	if secret == nil || !role.Fits(*secret) {
 		return errUnauthorized()
 	}
-	hash := hashSecret(secret)
+	hash := hashSecret(*secret)
 	run, runErr := v.lookup(runID)
 	if runErr != nil && !unreadable(runErr, runID) {
 		return runErr

@@ -3,6 +3,7 @@ package admission
 import (
 	"fmt"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -28,28 +29,22 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 			return err
 		}
 	}
-	decision := fields{"tool": req.Tool, "outcome": "allow", "code": "ok"}
+	decision := payload{Run: req.Run, Tool: req.Tool, CallID: req.ID, Outcome: "allow", Code: "ok", Cost: v.cost, ApprovalUsed: v.useApproval}
 	note := v.detail
 	if v.note != "" {
 		note += ": " + v.note
 	}
 	if v.code == "" {
 		t.tally(run.ID, req.Tool, "", 1)
-		if v.cost > 0 {
-			decision["cost_usd"] = v.cost.String()
-		}
-		if v.useApproval {
-			decision["approval_used"] = true
-		}
 	} else {
 		count, first, err := t.countDenial(run, req.Tool, v.code)
 		doubled := count&(count-1) == 0
 		if err != nil || count > MaxStoredDenials && !first && !doubled {
 			return err
 		}
-		decision["outcome"], decision["code"] = "deny", v.code
+		decision.Outcome, decision.Code, decision.Cost = "deny", v.code, 0
 		if count >= MaxStoredDenials {
-			decision["denials"] = count
+			decision.Denials = count
 			note = fmt.Sprintf("%s; past %d, most denials are only counted", note, MaxStoredDenials)
 		}
 	}
@@ -57,14 +52,15 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	if req.Dest != nil {
 		dest = new(shorten(*req.Dest, maxRecordedDest))
 	}
-	premises := t.write(run, &store.Record{Run: req.Run, Kind: "tool_attempt", Dest: dest, Note: req.ID}, fields{"tool": req.Tool})
+	// An attempt's payload is as DeadBolt 2.0 hashes it, so its note holds the call's id.
+	premises := t.write(run, evidence.Attempt, payload{Run: req.Run, Tool: req.Tool}, store.Record{Dest: dest, Note: req.ID})
 	if v.code == CodePurposeExceeded {
 		if clip := clipOf(run, req.Tool); clip != nil {
 			premises = clip.CID + "," + premises
 		}
-		t.write(run, &store.Record{Run: req.Run, Kind: "purpose_exceeded", Premises: premises}, fields{"tool": req.Tool, "breaker": v.code})
+		t.write(run, evidence.PurposeExceeded, payload{Tool: req.Tool, CallID: req.ID, Breaker: v.code}, store.Record{Premises: premises})
 	}
-	t.write(run, &store.Record{Run: req.Run, Kind: "decision", Dest: dest, Note: note}, decision)
+	t.write(run, evidence.Decision, decision, store.Record{Dest: dest, Note: note})
 	return nil
 }
 

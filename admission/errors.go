@@ -22,19 +22,17 @@ const (
 	CodePolicyRequired   Code = "policy_required"
 	CodePurposeExceeded  Code = "purpose_exceeded"
 	CodeNeedsHuman       Code = "needs_human"
-	CodeUnavailable      Code = "store_unavailable"
+	CodeUnavailable      Code = policy.CodeUnavailable
 )
 
 // The codes that only errors have.
 const (
-	CodeNotFound            Code = "not_found"
+	CodeNotFound            Code = policy.CodeNotFound
 	CodeBadRequest          Code = policy.CodeBadRequest
 	CodeUnauthorized        Code = "unauthorized"
 	CodeHalted              Code = "halted"
 	CodeFingerprintMismatch Code = "fingerprint_mismatch"
 	CodeCredentialFile      Code = "export_refused:credential_file"
-	CodeExportGenerated     Code = "export_refused:generated"
-	CodeExportPremises      Code = "export_refused:premises"
 	CodeEvidenceBroken      Code = "evidence_broken"
 )
 
@@ -80,13 +78,7 @@ func errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// unavailable turns whatever is not already an Error into store_unavailable.
-func unavailable(err error) error {
-	if _, ours := errors.AsType[*Error](err); ours || err == nil {
-		return err
-	}
-	return &Error{Code: CodeUnavailable, Message: err.Error(), Err: err}
-}
+func unavailable(err error) error { return policy.Unavailable(err) }
 
 // unreadable reports whether err says that the row of run id is damaged.
 func unreadable(err error, id string) bool {

@@ -1,84 +1,43 @@
 package admission
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// Record is one piece of evidence.
-type Record struct {
-	Seq      int64          `json:"seq"`
-	Time     time.Time      `json:"time"`
-	Run      string         `json:"agent_id,omitzero"` // empty if it is about the whole store
-	Class    string         `json:"class"`
-	Kind     string         `json:"kind"`
-	Payload  jsontext.Value `json:"payload"`
-	Premises []string       `json:"premises"`
-	Dest     *string        `json:"dest,omitzero"` // written by an agent
-	Note     string         `json:"note,omitzero"` // why, for people
-	CID      string         `json:"cid"`
-	Link     string         `json:"link"`
-}
+// The types of package evidence that [Gate.Events] deals in.
+type (
+	Record      = evidence.Record
+	EventFilter = evidence.Filter
+)
 
 func publicRecord(r *store.Record) Record {
 	record := Record{
-		Seq: r.Seq, Time: timeOf(r.Time), Run: r.Run, Class: r.Class, Kind: r.Kind, Payload: slices.Clone(r.Payload),
-		Dest: r.Dest, Note: r.Note, CID: evidence.CID(r).String(), Link: evidence.Digest(r.Link).String(),
+		Seq: r.Seq, Time: timeOf(r.Time), Run: r.Run, Class: r.Class, Kind: evidence.Kind(r.Kind), Payload: slices.Clone(r.Payload),
+		Dest: r.Dest, Note: r.Note, CID: chain.CID(r).String(), Link: chain.Digest(r.Link).String(),
 	}
 	if r.Premises != "" {
 		record.Premises = strings.Split(r.Premises, ",")
 	}
+	switch record.Kind {
+	case evidence.Attempt:
+		record.CallID, record.Note = r.Note, ""
+	case evidence.Decision, evidence.PurposeExceeded, evidence.Withheld, evidence.Request, evidence.ActionConsume:
+		// These payloads are flat and an id needs no escapes, so there is no need to decode.
+		_, rest, _ := bytes.Cut(r.Payload, []byte(`"call_id":"`))
+		id, _, _ := bytes.Cut(rest, []byte(`"`))
+		record.CallID = string(id)
+	}
 	return record
-}
-
-// String returns one line that is safe to show in a terminal.
-func (r Record) String() string {
-	var payload map[string]jsontext.Value
-	_ = json.Unmarshal(r.Payload, &payload) // Verify is what reports damage
-	take := func(key string) string {
-		defer delete(payload, key)
-		return strings.Trim(string(payload[key]), `"`)
-	}
-	take("agent_id")
-	words := []string{r.Time.Format("2006-01-02T15:04:05.000Z"), fmt.Sprintf("#%d", r.Seq), cmp.Or(r.Run, "-"), r.Kind}
-	for _, key := range []string{"outcome", "tool"} {
-		if word := take(key); word != "" {
-			words = append(words, word)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(payload)) {
-		if value := take(key); value != "null" && (key != "code" || value != "ok") {
-			words = append(words, key+"="+value)
-		}
-	}
-	if r.Dest != nil {
-		words = append(words, fmt.Sprintf("dest=%q", *r.Dest))
-	}
-	if r.Note != "" {
-		words = append(words, "("+r.Note+")")
-	}
-	return Printable(strings.Join(words, " "))
-}
-
-// EventFilter selects records. The zero value selects all.
-type EventFilter struct {
-	Run      string // only this run's, or ErrNotFound
-	Children bool   // and its descendants'
-	After    int64  // only those with a higher Seq
-	Last     int    // if positive, start with no more than this many of the newest
-	Follow   bool   // wait for new records until the context ends
 }
 
 const (
@@ -89,7 +48,8 @@ const (
 
 // Events calls each for the selected records, oldest first, and stops at its
 // first error. It holds no lock while it waits for each, and only two pages of
-// records. With Follow it returns the context's error.
+// records. With Follow it rides out a short outage of the store, and returns the
+// context's error.
 func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) error) error {
 	c := &cursor{EventFilter: f}
 	if err := g.view(ctx, c.start); err != nil {
@@ -119,16 +79,11 @@ func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) erro
 }
 
 func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) error {
+	var away outage
 	for {
-		if err := c.settle(ctx, g.store); err != nil {
-			return err
-		}
-		var page []Record
-		err := g.view(ctx, func(v *view) (err error) {
-			page, err = c.next(v)
-			return err
-		})
-		if err != nil {
+		page, err := g.readPage(ctx, c)
+		retry := away.ridesOut(err) && c.Follow
+		if err != nil && !retry {
 			return err
 		}
 		select {
@@ -136,7 +91,7 @@ func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) 
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if !c.atEnd {
+		if !c.atEnd && !retry {
 			continue
 		}
 		if !c.Follow {
@@ -148,6 +103,23 @@ func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) 
 			return ctx.Err()
 		}
 	}
+}
+
+// readPage moves the cursor only if it succeeds, so that a retry skips nothing.
+func (g *Gate) readPage(ctx context.Context, c *cursor) (page []Record, err error) {
+	moved := *c
+	if err := moved.settle(ctx, g.store); err != nil {
+		return nil, unavailable(err)
+	}
+	err = g.view(ctx, func(v *view) (err error) {
+		page, err = moved.next(v)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	*c = moved
+	return page, nil
 }
 
 // cursor pages through the records of a filter. After moves as it goes.

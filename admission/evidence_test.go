@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	. "github.com/deadbolt-supervisor/deadbolt/admission" //nolint:revive // the tests read as the rules do
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 )
 
 func (f *fixture) events(filter EventFilter) (records []Record) {
@@ -28,7 +29,7 @@ func (f *fixture) events(filter EventFilter) (records []Record) {
 func (f *fixture) kinds(filter EventFilter) string {
 	var kinds []string
 	for _, r := range f.events(filter) {
-		kinds = append(kinds, r.Run+":"+r.Kind)
+		kinds = append(kinds, r.Run+":"+string(r.Kind))
 	}
 	return strings.Join(kinds, " ")
 }
@@ -120,18 +121,18 @@ func TestExportAndIncident(t *testing.T) {
 	must(f.Kill(ctx, "kid"))
 	r := f.events(EventFilter{})
 
-	export := func(id string, o ExportOptions) []string {
+	export := func(id string, o evidence.ExportOptions) []string {
 		var out bytes.Buffer
-		f.ok(f.Export(ctx, &out, id, o))
+		f.ok(evidence.Export(ctx, &out, f, id, o))
 		return slices.Collect(strings.Lines(out.String()))
 	}
-	if own, all, none := export("top", ExportOptions{}), export("top", ExportOptions{Children: true}), export("never", ExportOptions{}); len(own) != 2 || len(all) != 8 || len(none) != 0 {
+	if own, all, none := export("top", evidence.ExportOptions{}), export("top", evidence.ExportOptions{Children: true}), export("never", evidence.ExportOptions{}); len(own) != 2 || len(all) != 8 || len(none) != 0 {
 		t.Fatalf("exported %d, %d and %d lines", len(own), len(all), len(none))
 	}
 	for line, want := range map[string]string{
-		export("top", ExportOptions{})[1]:           `"premises":[],"agent_id":"top","tool":null,"decision":null,"code":null,"offline_tools":[],"ts":1899990000,"seq":` + fmt.Sprint(f.events(EventFilter{})[1].Seq, ","),
-		export("kid", ExportOptions{})[1]:           `"dest":"\u009b\u202e",`,
-		export("kid", ExportOptions{Text: true})[3]: "premises=- agent_id=kid tool=rm decision=deny code=purpose_exceeded ts=1899990000 offline_tools=- hard_deadline_at=- supervision_root=- expires_at=- renewed=-\n",
+		export("top", evidence.ExportOptions{})[1]:           `"premises":[],"agent_id":"top","tool":null,"decision":null,"code":null,"offline_tools":[],"ts":1899990000,"seq":` + fmt.Sprint(f.events(EventFilter{})[1].Seq, ","),
+		export("kid", evidence.ExportOptions{})[1]:           `"dest":"\u009b\u202e",`,
+		export("kid", evidence.ExportOptions{Text: true})[3]: "premises=- agent_id=kid tool=rm decision=deny code=purpose_exceeded ts=1899990000 offline_tools=- hard_deadline_at=- supervision_root=- expires_at=- renewed=-\n",
 	} {
 		if !strings.Contains(line, want) {
 			t.Errorf("%s lacks %s", line, want)
@@ -139,7 +140,7 @@ func TestExportAndIncident(t *testing.T) {
 	}
 
 	var out bytes.Buffer
-	f.ok(f.Incident(ctx, &out, "top"))
+	f.ok(must(f.Operator().Incident(ctx, "top")).Export(ctx, &out, f))
 	want := `{"agent":"top","children":["kid"],"first_seen":1899990000,"hard_deadline_at":null,"killed_at":1899990000,` +
 		`"policy":{"dest_allow":null,"irreversible":null,"max_calls":null,"offline_tools":[],"prices":null,"spend_cap_usd":2,"spend_usd":0,"subtree_calls":0,"subtree_spend_usd":0.5,"tools_allow":["read"]},` +
 		`"reason":null,"supervision_root":"top",` +
@@ -149,7 +150,7 @@ func TestExportAndIncident(t *testing.T) {
 	if out.String() != want {
 		t.Errorf("incident is\n%s\nwant\n%s", &out, want)
 	}
-	f.fails(f.Incident(ctx, &out, "never"), CodeNotFound)
+	f.fails(errOf(f.Operator().Incident(ctx, "never")), CodeNotFound)
 }
 
 // history fills a store with two runs and a halt, and closes it.
@@ -285,7 +286,7 @@ func TestIncidentSpansFirstDenialToLatestKill(t *testing.T) {
 		t.Error(kinds)
 	}
 	var out bytes.Buffer
-	f.ok(f.Incident(ctx, &out, "a"))
+	f.ok(must(f.Operator().Incident(ctx, "a")).Export(ctx, &out, f))
 	if !strings.Contains(out.String(), `"first_seen":1899990000,"hard_deadline_at":null,"killed_at":1899990003,`) {
 		t.Error(&out)
 	}

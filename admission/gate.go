@@ -6,6 +6,12 @@
 // ends a run for good. Any number of processes may share one store, and a
 // change made by one binds the very next admission of all.
 //
+// A call that needs a person leaves a request in [Gate.Inbox], and [Gate.Await]
+// holds it until that is answered. A server that decides for others passes their
+// credentials to [Gate.As]. [Supervision] and [Operator] have what only those
+// two kinds of program need. Package policy defines calls and their limits, and
+// package evidence the records that [Gate.Events] gives.
+//
 // The gate fails closed: an error always comes with a denial. Every error is an
 // [*Error], and [ErrUnavailable] tells "could not decide" from "refused".
 // It knows nothing of processes, so a call that was admitted is not its to stop.
@@ -66,7 +72,15 @@ type Gate struct {
 	notices *notice.Board
 	watch   func(ctx context.Context, root string) (<-chan struct{}, error)
 	close   func() error
+	held    heldCalls
 }
+
+// Operator has the methods that serve one of an operator's commands each:
+// finding a run by name, standing approvals, credentials and summaries.
+type Operator struct{ gate *Gate }
+
+// Operator returns the methods that only an operator's tool needs.
+func (g *Gate) Operator() Operator { return Operator{g} }
 
 // Open opens a store, and makes it if there is none. It returns
 // ErrUnavailable, and changes nothing, if the files are not private to this
@@ -153,21 +167,6 @@ func (g *Gate) Watch(ctx context.Context, id string) (<-chan struct{}, error) {
 	}
 	notices, err := g.watch(ctx, id)
 	return notices, unavailable(err)
-}
-
-// Hold calls f while no other writer, in any process, is in the middle of a
-// change. A process that f freezes therefore holds no lock on the store.
-// f must be quick, and must not call the Gate. On a shared store Hold just calls
-// f, since the server takes the locks from a writer that has gone silent.
-func (g *Gate) Hold(ctx context.Context, f func()) error {
-	if g.paths.Shared() {
-		f()
-		return nil
-	}
-	return g.update(ctx, store.Urgent, func(*txn) error {
-		f()
-		return nil
-	})
 }
 
 // Quiesce calls f at a moment when no Gate of this process holds a lock, and

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -46,15 +47,17 @@ func (t *txn) grant(run *store.Run, grant *store.Grant) error {
 		return cmp.Or[error](err, errorf(CodeBadRequest, "run %s has had a grant with this nonce; make the action anew", run.ID))
 	}
 	t.saveGrant(grant)
-	t.record(run, "action_approve", fields{"tool": grant.Tool, "nonce": grant.Nonce, "fingerprint": grant.Fingerprint, "expires_at": ceilSeconds(grant.Expires)})
+	t.record(run, evidence.ActionApprove, payload{
+		Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint, ExpiresAt: new(ceilSeconds(grant.Expires)),
+	})
 	t.announce(run)
 	return nil
 }
 
-func (t *txn) useGrant(run *store.Run, grant *store.Grant) {
+func (t *txn) useGrant(run *store.Run, grant *store.Grant, callID string) {
 	grant.Used = t.now.Wall
 	t.saveGrant(grant)
-	t.record(run, "action_consume", fields{"tool": grant.Tool, "nonce": grant.Nonce, "fingerprint": grant.Fingerprint})
+	t.record(run, evidence.ActionConsume, payload{Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint, CallID: callID})
 }
 
 func (t *txn) saveGrant(grant *store.Grant) {
@@ -62,11 +65,11 @@ func (t *txn) saveGrant(grant *store.Grant) {
 }
 
 // RevokeAction withdraws a grant. It may be repeated, also after the grant was used.
-func (g *Gate) RevokeAction(ctx context.Context, id, nonce string) error {
+func (o Operator) RevokeAction(ctx context.Context, id, nonce string) error {
 	if err := checkToken("nonce", nonce); err != nil {
 		return err
 	}
-	return g.update(ctx, store.Urgent, func(t *txn) error {
+	return o.gate.update(ctx, store.Urgent, func(t *txn) error {
 		run, err := t.existing(id)
 		if err != nil {
 			return err
@@ -82,25 +85,25 @@ func (t *txn) revokeGrant(run *store.Run, nonce string) error {
 	}
 	grant.Revoked = cmp.Or(grant.Revoked, t.now.Wall)
 	t.saveGrant(grant)
-	t.record(run, "action_revoke", fields{"nonce": nonce})
+	t.record(run, evidence.ActionRevoke, payload{Nonce: nonce})
 	t.announce(run)
 	return nil
 }
 
 // RequireExact sets or clears the mark by which a run and its descendants may
 // call a tool, or a pattern of tools, only as an approved exact action.
-func (g *Gate) RequireExact(ctx context.Context, id, tool string, required bool) error {
+func (o Operator) RequireExact(ctx context.Context, id, tool string, required bool) error {
 	if err := checkPattern(tool); err != nil {
 		return err
 	}
-	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
+	return o.gate.alter(ctx, id, func(t *txn, run *store.Run) error {
 		if required {
 			run.ExactOnly = with(run.ExactOnly, tool)
 		} else {
 			run.ExactOnly = without(run.ExactOnly, tool)
 		}
 		t.save(run)
-		t.record(run, "action_requirement", fields{"tool": tool, "required": required})
+		t.record(run, evidence.ActionRequirement, payload{Tool: tool, Required: &required})
 		return nil
 	})
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
@@ -89,7 +90,7 @@ func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
 	if q.obstacle != "" {
 		return q, nil
 	}
-	q.fingerprint = evidence.Sum(fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, line), q.arguments)).String()
+	q.fingerprint = chain.Sum(fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, line), q.arguments)).String()
 	if !run.Asked {
 		return q, nil
 	}
@@ -130,7 +131,7 @@ func (t *txn) ask(run *store.Run, req *attempt, cost Money, q *question, d *Deci
 		t.changes.Requests = append(t.changes.Requests, r)
 		run.Asked = true
 		t.save(run)
-		t.record(run, "request", fields{"request_id": r.ID, "tool": r.Tool})
+		t.record(run, evidence.Request, payload{CallID: req.ID, RequestID: r.ID, Tool: r.Tool})
 		t.announce(run)
 	}
 }
@@ -272,7 +273,7 @@ func (g *Gate) ApproveRequest(ctx context.Context, id string) (InboxRequest, err
 func (g *Gate) DenyRequest(ctx context.Context, id, reason string) (InboxRequest, error) {
 	return g.answer(ctx, id, Refused, func(t *txn, run *store.Run, r *store.Request) error {
 		r.Reason = shorten(reason, maxReason)
-		t.recordNoted(run, "request_deny", fields{"request_id": r.ID, "tool": r.Tool}, r.Reason)
+		t.write(run, evidence.RequestDeny, payload{RequestID: r.ID, Tool: r.Tool}, store.Record{Note: r.Reason})
 		if r.State == string(Approved) {
 			return t.revokeGrant(run, r.ID)
 		}

@@ -6,7 +6,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -78,19 +79,15 @@ func (g *Gate) End(ctx context.Context, id string, e Ending) (Killed, error) {
 		}
 		if len(e.Outcome) > 0 {
 			t.save(run)
-			t.record(run, "outcome", fields{"reason": run.Reason, "outcome_sha256": evidence.Sum(e.Outcome).String()})
+			t.record(run, evidence.Outcome, payload{Reason: run.Reason, OutcomeHash: chain.Sum(e.Outcome).String()})
 		}
 		return nil
 	})
 }
 
-// KillAll kills every live run, and every one that may still have processes.
-func (g *Gate) KillAll(ctx context.Context) (Killed, error) {
-	return g.KillWhere(ctx, Filter{})
-}
-
-// Halt is KillAll, and from the same commit no live run can be made until
-// Rearm. The reason is free text, shown to those who are refused.
+// Halt kills every run that is live or may still have processes, and from the same
+// commit no live run can be made until Rearm. The reason is free text, shown to
+// those who are refused.
 func (g *Gate) Halt(ctx context.Context, reason string) (Killed, error) {
 	return g.killing(ctx, func(t *txn, killed *Killed) error {
 		ledger, err := t.ledger()
@@ -100,15 +97,15 @@ func (g *Gate) Halt(ctx context.Context, reason string) (Killed, error) {
 		reason = shorten(reason, maxReason)
 		ledger.Halted, ledger.HaltReason = cmp.Or(ledger.Halted, t.now.Wall), cmp.Or(reason, ledger.HaltReason)
 		err = t.killAll(Filter{}, ReasonHalted, killed)
-		t.recordNoted(nil, "halt", fields{"revoked_n": len(killed.IDs)}, reason)
+		t.write(nil, evidence.Halt, payload{Revoked: new(len(killed.IDs))}, store.Record{Note: reason})
 		return err
 	})
 }
 
 // Hurry asks the owners of killed runs, wherever they are, to give their work no
 // more time to wind up. They see it as [Standing.Hurried].
-func (g *Gate) Hurry(ctx context.Context, ids ...string) error {
-	return g.update(ctx, store.Urgent, func(t *txn) error {
+func (s Supervision) Hurry(ctx context.Context, ids ...string) error {
+	return s.gate.update(ctx, store.Urgent, func(t *txn) error {
 		t.lenient = true
 		runs, err := t.lock(ids)
 		if err != nil {
@@ -131,7 +128,7 @@ func (g *Gate) Rearm(ctx context.Context) error {
 		ledger, err := t.ledger()
 		if err == nil && ledger.Halted != 0 {
 			ledger.Halted, ledger.HaltReason = 0, ""
-			t.record(nil, "rearm", fields{})
+			t.record(nil, evidence.Rearm, payload{})
 			t.wake = append(t.wake, "")
 		}
 		t.changes.Sync = true
@@ -274,7 +271,7 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 	}
 	killed.Swarm += swarm
 	if changed {
-		t.record(top, "kill", fields{"revoked_n": len(tree), "swarm_n": swarm, "reason": top.Reason})
+		t.record(top, evidence.Kill, payload{Revoked: new(len(tree)), Swarm: &swarm, Reason: top.Reason})
 	}
 	t.announce(top)
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -164,15 +165,15 @@ func earlier(a, b store.Limit, now store.Time) store.Limit {
 }
 
 // Renew extends the lease of a supervised root and of its live descendants, on
-// the strength of a supervisor credential. It returns ErrUnauthorized,
+// the strength of the Caller's supervisor credential. It returns ErrUnauthorized,
 // ErrKilled, or ErrBadRequest if the lease or the deadline has run out.
-func (g *Gate) Renew(ctx context.Context, id, secret string) error {
+func (c Caller) Renew(ctx context.Context, id string) error {
 	if err := checkToken("run id", id); err != nil {
 		return err
 	}
 	var refusal error
-	err := g.update(ctx, store.Urgent, func(t *txn) error {
-		if err := t.authenticate(RoleSupervisor, secret, id); err != nil {
+	err := c.gate.update(ctx, store.Urgent, func(t *txn) error {
+		if err := t.authenticate(RoleSupervisor, c.secret, id); err != nil {
 			return err
 		}
 		run, err := t.unkilled(id)
@@ -185,7 +186,7 @@ func (g *Gate) Renew(ctx context.Context, id, secret string) error {
 			return nil
 		}
 		renewed, err := t.renew([]*store.Run{run})
-		t.record(run, "supervisor_renew", fields{"expires_at": ceilSeconds(expiry(run, t.now)), "renewed": renewed})
+		t.record(run, evidence.Renew, payload{ExpiresAt: new(ceilSeconds(expiry(run, t.now))), Renewed: renewed})
 		return err
 	})
 	if err != nil {

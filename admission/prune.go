@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -140,7 +141,7 @@ func (t *txn) pruneSome(due []candidate, before, limit int64) (step Pruned, fini
 		}
 	}
 	if step.Records > 0 {
-		t.record(nil, "prune", fields{"before": before / 1000, "records": step.Records, "runs": step.Runs})
+		t.record(nil, evidence.Prune, payload{Before: before / 1000, Records: step.Records, Runs: new(step.Runs)})
 	}
 	return step, finished, nil
 }

@@ -50,7 +50,7 @@ func TestPolicyValues(t *testing.T) {
 	}
 	for _, bad := range []Policy{
 		{Tools: list("a*b")}, {Tools: list("**")}, {Irreversible: list("")}, {Dest: list("*a.test")}, {Dest: list("a.*")}, {Dest: list("*.")},
-		{SpendCap: new(Money(-1))}, {MaxCalls: new(int64(-1))}, {Prices: map[string]Money{"x": -1}}, {Prices: map[string]Money{"a b": 1}},
+		{SpendCap: new(Money(-1))}, {MaxCalls: new(int64(-1))}, {Prices: map[string]Money{"x": -1}}, {Prices: map[string]Money{"a|b": 1}},
 	} {
 		if bad.Validate() == nil {
 			t.Errorf("%+v is accepted", bad)
@@ -196,10 +196,11 @@ func TestCredentials(t *testing.T) {
 	}
 	f.fails(f.Renew(ctx, "a", worker), CodeUnauthorized)
 	f.fails(f.Renew(ctx, "a", ""), CodeUnauthorized)
-	f.fails(errOf(f.Admit(ctx, Request{Run: "a", Tool: "no\ttool", Secret: worker})), CodeBadRequest)
-	if d := must(f.Admit(ctx, Request{Run: "a", Tool: "no tool"})); d.Code != CodeNoLease || must(f.Info(ctx)).LastSeq != before {
-		t.Errorf("%+v, or a refusal was recorded", d)
+	f.fails(errOf(f.As("").Admit(ctx, Request{Run: "a", Tool: "x"})), CodeUnauthorized)
+	if must(f.Info(ctx)).LastSeq != before {
+		t.Error("a caller without a credential left a record")
 	}
+	f.fails(errOf(f.As(worker).Admit(ctx, Request{Run: "a", Tool: "no\ttool"})), CodeBadRequest)
 
 	f.clock.pass(59 * time.Second)
 	f.ok(f.Renew(ctx, "a", keeper))

@@ -130,8 +130,8 @@ func (g *Gate) Run(ctx context.Context, id string) (r Run, err error) {
 }
 
 // Lineage returns the id of a run and then those of its ancestors, nearest first.
-func (g *Gate) Lineage(ctx context.Context, id string) (ids []string, err error) {
-	err = g.view(ctx, func(v *view) error {
+func (s Supervision) Lineage(ctx context.Context, id string) (ids []string, err error) {
+	err = s.gate.view(ctx, func(v *view) error {
 		run, err := v.existing(id)
 		if err != nil {
 			return err
@@ -207,11 +207,11 @@ func (v *view) under(id string, after int64, each func(*store.Run) error) error 
 // Find returns the run with that id. Failing that, it returns the one live run
 // of that name, or else the latest that bore it. It returns ErrBadRequest if
 // several live runs have the name.
-func (g *Gate) Find(ctx context.Context, idOrName string) (r Run, err error) {
+func (o Operator) Find(ctx context.Context, idOrName string) (r Run, err error) {
 	if err := checkToken("run id or name", idOrName); err != nil {
 		return Run{}, err
 	}
-	err = g.view(ctx, func(v *view) error {
+	err = o.gate.view(ctx, func(v *view) error {
 		v.lenient = true
 		run, err := v.lookup(idOrName)
 		if run == nil && err == nil {

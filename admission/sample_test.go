@@ -89,7 +89,7 @@ func checkSampleRuns(f *fixture) {
 func checkSampleHistory(f *fixture) {
 	kinds := map[string]int{}
 	f.ok(f.Events(f.t.Context(), EventFilter{}, func(r Record) error {
-		kinds[r.Kind]++
+		kinds[string(r.Kind)]++
 		return nil
 	}))
 	f.same("halts and rearms", []int{kinds["halt"], kinds["rearm"]}, []int{1, 1})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -38,24 +39,5 @@ func checkNames(p Policy, line []*store.Run) error {
 func (t *txn) setPolicy(run *store.Run, p Policy) {
 	run.Policy = run.Policy.Replace(p)
 	t.save(run)
-	payload := fields{"state": "set"}
-	for name, list := range map[string][]string{"tools": p.Tools, "dest": p.Dest, "offline_tools": p.OfflineTools, "irreversible": p.Irreversible} {
-		if list != nil {
-			payload[name] = list
-		}
-	}
-	if p.SpendCap != nil {
-		payload["spend_cap"] = p.SpendCap.String()
-	}
-	if p.MaxCalls != nil {
-		payload["max_calls"] = *p.MaxCalls
-	}
-	if p.Prices != nil {
-		prices := fields{}
-		for tool, price := range p.Prices {
-			prices[tool] = price.String()
-		}
-		payload["prices"] = prices
-	}
-	t.record(run, "policy", payload)
+	t.record(run, evidence.Policy, payload{State: "set", Policy: p})
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	. "github.com/deadbolt-supervisor/deadbolt/admission" //nolint:revive // the tests read as the rules do
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 )
 
 // These tests know that the store is an SQLite file.
@@ -162,7 +163,7 @@ func TestVerifyFindsChangesToTheStore(t *testing.T) {
 			t.Errorf("%s: %v", change, err)
 		}
 		if strings.Contains(change, "generated") {
-			f.fails(f.Export(t.Context(), io.Discard, "a", ExportOptions{}), CodeExportGenerated)
+			f.fails(evidence.Export(t.Context(), io.Discard, f, "a", evidence.ExportOptions{}), evidence.CodeGenerated)
 			f.fails(errOf(f.Prune(t.Context(), time.Unix(1<<32, 0))), CodeEvidenceBroken)
 		}
 	}

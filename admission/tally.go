@@ -1,12 +1,12 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"sort"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -21,9 +21,9 @@ type Tally struct {
 // TalliesOf returns the counts of each run's own decisions, by tool and code, read
 // at one moment. They are kept as decisions are made, so the number of records
 // does not matter.
-func (g *Gate) TalliesOf(ctx context.Context, ids []string) (map[string][]Tally, error) {
+func (o Operator) TalliesOf(ctx context.Context, ids []string) (map[string][]Tally, error) {
 	tallies := make(map[string][]Tally, len(ids))
-	err := g.view(ctx, func(v *view) error {
+	err := o.gate.view(ctx, func(v *view) error {
 		for _, id := range ids {
 			rows, err := v.Tallies(id)
 			if err != nil {
@@ -38,11 +38,11 @@ func (g *Gate) TalliesOf(ctx context.Context, ids []string) (map[string][]Tally,
 	return tallies, err
 }
 
-// Latest returns the newest decision that one of a run's tallies counts, which
+// Latest returns the newest stored decision that one of a run's tallies counts, which
 // says why. It finds the record by its time, so it reads few others, and
-// returns the zero Record if the clock has been set back across it.
-func (g *Gate) Latest(ctx context.Context, id string, tally Tally) (latest Record, err error) {
-	err = g.view(ctx, func(v *view) error {
+// returns the zero Record if it is not among them.
+func (o Operator) Latest(ctx context.Context, id string, tally Tally) (latest Record, err error) {
+	err = o.gate.view(ctx, func(v *view) error {
 		run, err := v.existing(id)
 		if err != nil {
 			return err
@@ -52,10 +52,10 @@ func (g *Gate) Latest(ctx context.Context, id string, tally Tally) (latest Recor
 		if q.Through, err = v.seqAt(run, at); err != nil {
 			return err
 		}
-		// Few at first: only records of the same millisecond can come between.
+		// Few at first: unless later denials were only counted, it is among the last.
 		for q.Limit = 16; latest.Seq == 0 && err == nil && q.Limit <= 4096; q.Limit *= 16 {
 			err = v.Records(q, func(r *store.Record) error {
-				if r.Kind == "decision" && r.Time == at && latest.Seq == 0 && decides(r, tally) {
+				if r.Kind == string(evidence.Decision) && latest.Seq == 0 && decides(publicRecord(r), tally) {
 					latest = publicRecord(r)
 				}
 				return nil
@@ -82,11 +82,7 @@ func (v *view) seqAt(run *store.Run, at int64) (seq int64, err error) {
 	return run.FirstSeq + int64(n) - 1, err
 }
 
-func decides(r *store.Record, tally Tally) bool {
-	var decision struct {
-		Tool string `json:"tool"`
-		Code Code   `json:"code"`
-	}
-	return json.Unmarshal(r.Payload, &decision) == nil && decision.Tool == tally.Tool &&
-		(decision.Code == tally.Code || decision.Code == "ok" && tally.Code == "")
+func decides(r Record, tally Tally) bool {
+	p, err := r.Fields()
+	return err == nil && (p.Tool == tally.Tool || tally.Tool == OtherTools) && p.Code == cmp.Or(tally.Code, "ok")
 }

@@ -1,13 +1,13 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -31,12 +31,10 @@ type txn struct {
 	dirty   map[*store.Run]bool // true if more than the meter changed
 	touched []*store.Run        // the same runs in order, as rows that are listed together lie together
 	wake    []string            // roots whose watchers must look again
-	call    string              // the id of the call that the records are about, if any
 	err     error               // the first failure to write a record
 }
 
-// fields is a record's payload.
-type fields map[string]any
+type payload = evidence.Payload
 
 func (g *Gate) view(ctx context.Context, read func(*view) error) error {
 	return unavailable(g.store.View(ctx, func(r store.Reader) error {
@@ -62,7 +60,9 @@ func (g *Gate) update(ctx context.Context, p store.Priority, change func(*txn) e
 			}
 		}
 		t.changes.Wake = t.wake
-		t.changes.Sync = t.changes.Sync || slices.ContainsFunc(t.changes.Records, func(r *store.Record) bool { return alwaysSynced(r.Kind) })
+		for _, r := range t.changes.Records {
+			t.changes.Sync = t.changes.Sync || alwaysSynced(evidence.Kind(r.Kind))
+		}
 		return &t.changes, t.err
 	})
 	if g.paths.Shared() {
@@ -225,61 +225,43 @@ func (t *txn) ledger() (_ *store.Ledger, err error) {
 
 // record adds an observation about run, or about the store if run is nil, and
 // returns its content id.
-func (t *txn) record(run *store.Run, kind string, payload fields) string {
-	return t.recordNoted(run, kind, payload, "")
+func (t *txn) record(run *store.Run, kind evidence.Kind, p payload) string {
+	return t.write(run, kind, p, store.Record{})
 }
 
-func (t *txn) recordNoted(run *store.Run, kind string, payload fields, note string) string {
-	r := &store.Record{Kind: kind, Note: note}
+// write completes r, which may have a destination, a note and premises, and links
+// it to the chain of run's tree, or with a nil run to the store-wide chain. It
+// returns the content id. A failure undoes the whole operation.
+func (t *txn) write(run *store.Run, kind evidence.Kind, p payload, r store.Record) string {
 	if run != nil {
-		r.Run = run.ID
+		p.Run = cmp.Or(p.Run, run.ID)
 	}
-	return t.write(run, r, payload)
-}
-
-func (t *txn) write(run *store.Run, r *store.Record, payload fields) string {
-	if r.Run != "" {
-		payload["agent_id"] = r.Run
-	}
-	if t.call != "" && r.Kind != "tool_attempt" {
-		payload["call_id"] = t.call
-	}
-	var err error
-	if r.Payload, err = json.Marshal(map[string]any(payload), json.Deterministic(true)); err != nil {
-		t.err = err
-	}
-	return t.append(run, r).String()
-}
-
-// append numbers r and links it to the chain of run's tree, or with a nil run
-// to the store-wide chain. A failure undoes the whole operation.
-func (t *txn) append(run *store.Run, r *store.Record) evidence.Digest {
-	var chain *store.Chain
+	var end *store.Chain
 	if t.err == nil {
-		chain, t.err = t.chainOf(run)
+		r.Payload, t.err = p.Encode()
+	}
+	if t.err == nil {
+		end, t.err = t.chainOf(run)
 	}
 	if t.err == nil {
 		r.Seq, t.err = t.tx.NextSeq()
 	}
 	if t.err != nil {
-		return evidence.Digest{}
+		return ""
 	}
-	r.Time, r.Class = t.now.Wall, evidence.Observed
+	r.Run, r.Kind, r.Time, r.Class = p.Run, string(kind), t.now.Wall, chain.Observed
 	if r.Premises != "" {
-		r.Class = evidence.Inferred
+		r.Class = chain.Inferred
 	}
 	if run != nil {
-		r.Chain, run.LastSeq = run.Root, r.Seq
-		if run.FirstSeq == 0 {
-			run.FirstSeq = r.Seq
-		}
+		r.Chain, run.FirstSeq, run.LastSeq = run.Root, cmp.Or(run.FirstSeq, r.Seq), r.Seq
 		t.saveMeter(run)
 	}
-	cid := evidence.CID(r)
-	r.Link = evidence.Link(chain.Link, cid, r)
-	*chain = store.Chain{Len: chain.Len + 1, Seq: r.Seq, Link: r.Link}
-	t.changes.Records = append(t.changes.Records, r)
-	return cid
+	cid := chain.CID(&r)
+	r.Link = chain.Link(end.Link, cid, &r)
+	*end = store.Chain{Len: end.Len + 1, Seq: r.Seq, Link: r.Link}
+	t.changes.Records = append(t.changes.Records, &r)
+	return cid.String()
 }
 
 func (t *txn) chainOf(run *store.Run) (*store.Chain, error) {

@@ -5,12 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
 // The codes of tallies that count no denials: their calls are among the allows.
 const (
-	// CodeOutcomeUnknown counts what was given to [Gate.Unanswered].
+	// CodeOutcomeUnknown counts what was given to [Supervision.Unanswered].
 	CodeOutcomeUnknown Code = "outcome_unknown"
 	// CodeWithheld counts the allows that were never passed on.
 	CodeWithheld Code = "withheld"
@@ -19,8 +20,8 @@ const (
 // Unanswered records that calls of a run, counted by tool, were allowed and
 // begun but never answered, so that they may or may not have taken effect. The
 // run may have ended. No more calls are recorded than were allowed.
-func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64) error {
-	return g.update(ctx, store.Routine, func(t *txn) error {
+func (s Supervision) Unanswered(ctx context.Context, id string, calls map[string]int64) error {
+	return s.gate.update(ctx, store.Routine, func(t *txn) error {
 		run, err := t.existing(id)
 		if err != nil {
 			return err
@@ -28,7 +29,7 @@ func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64
 		open, err := t.openCalls(id)
 		for _, tool := range slices.Sorted(maps.Keys(calls)) {
 			if n := min(calls[tool], open[tool]); n > 0 {
-				t.record(run, string(CodeOutcomeUnknown), fields{"tool": tool, "calls": n})
+				t.record(run, evidence.OutcomeUnknown, payload{Tool: tool, Calls: n})
 				t.tally(id, tool, CodeOutcomeUnknown, n)
 			}
 		}
@@ -38,19 +39,18 @@ func (g *Gate) Unanswered(ctx context.Context, id string, calls map[string]int64
 
 // Withhold records that an allow, known by its [Decision.CallID], was never
 // acted on. What it used up stays used. No more are recorded than were allowed.
-func (g *Gate) Withhold(ctx context.Context, id, tool, callID string) error {
+func (s Supervision) Withhold(ctx context.Context, id, tool, callID string) error {
 	if !ValidToken(callID) {
 		return notToken(CodeBadRequest, "call id", callID)
 	}
-	return g.update(ctx, store.Urgent, func(t *txn) error {
+	return s.gate.update(ctx, store.Urgent, func(t *txn) error {
 		run, err := t.existing(id)
 		if err != nil {
 			return err
 		}
 		open, err := t.openCalls(id)
 		if open[tool] > 0 {
-			t.call = callID
-			t.recordNoted(run, "withheld", fields{"tool": tool}, "the call was allowed, but never passed on")
+			t.write(run, evidence.Withheld, payload{Tool: tool, CallID: callID}, store.Record{Note: "allowed, but never passed on"})
 			t.tally(id, tool, CodeWithheld, 1)
 		}
 		return err

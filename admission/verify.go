@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -216,7 +216,7 @@ func (a *audit) checkChain(v *view, root *store.Run) error {
 
 // extend moves end on to r, and reports whether r is truly the next link.
 func extend(end *store.Chain, r *store.Record) bool {
-	link := evidence.Link(end.Link, evidence.CID(r), r)
+	link := chain.Link(end.Link, chain.CID(r), r)
 	*end = store.Chain{Len: end.Len + 1, Seq: r.Seq, Link: link}
 	return link == r.Link
 }

@@ -14,16 +14,16 @@ import (
 
 // CheckWritable returns ErrUnavailable if a decision could not be recorded now,
 // as when the store is locked or its disk is full. It leaves no record.
-func (g *Gate) CheckWritable(ctx context.Context) error {
-	err := g.update(ctx, store.Routine, func(t *txn) error {
+func (o Operator) CheckWritable(ctx context.Context) error {
+	err := o.gate.update(ctx, store.Routine, func(t *txn) error {
 		_, err := t.ledger() // which is written back
 		return err
 	})
-	if err != nil || g.paths.Shared() {
+	if err != nil || o.gate.paths.Shared() {
 		return err
 	}
 	// That commit may have found room in a file that cannot grow.
-	for _, path := range []string{g.paths.DB, g.paths.Events} {
+	for _, path := range []string{o.gate.paths.DB, o.gate.paths.Events} {
 		if err := checkRoom(filepath.Dir(path)); err != nil {
 			return unavailable(fmt.Errorf("%s cannot grow: %w; free some space, as 'deadbolt prune' does", path, err))
 		}

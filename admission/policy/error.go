@@ -8,8 +8,12 @@ import (
 // Code is the stable name of a denial or an error. Package admission lists them.
 type Code string
 
-// CodeBadRequest is the code of every error that this package makes.
-const CodeBadRequest Code = "bad_request"
+// The codes that several packages use.
+const (
+	CodeBadRequest  Code = "bad_request" // that of every refusal by this package
+	CodeNotFound    Code = "not_found"
+	CodeUnavailable Code = "store_unavailable"
+)
 
 // ErrMalformedItem matches the error for a list item that is neither a name nor a pattern.
 var ErrMalformedItem = errors.New("the item is neither a name nor a pattern")
@@ -43,6 +47,15 @@ func (e *Error) Is(target error) bool {
 		return target.Covers(e.Code)
 	}
 	return false
+}
+
+// Unavailable turns an error that has no code into store_unavailable.
+func Unavailable(err error) error {
+	_, coded := errors.AsType[*Error](err)
+	if coded || err == nil {
+		return err
+	}
+	return &Error{Code: CodeUnavailable, Message: err.Error(), Err: err}
 }
 
 func badRequest(format string, args ...any) *Error {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 )
 
 func init() { register(groupEvidence, newExport, newIncident) }
@@ -24,7 +25,7 @@ func newExport() *cobra.Command {
 		Args:    needsRun(0),
 	}
 	addAgentFlag(cmd)
-	var options admission.ExportOptions
+	var options evidence.ExportOptions
 	cmd.Flags().BoolVar(&options.Children, "children", false, "include the run's descendants")
 	cmd.Flags().Func("json", "write key=value in place of JSON if this `bool` is false (default true)", func(s string) error {
 		asJSON, err := strconv.ParseBool(s)
@@ -43,7 +44,7 @@ func newExport() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return write(gate, "", func(w io.Writer) error { return gate.Export(cmd.Context(), w, id, options) })
+		return write(gate, "", func(w io.Writer) error { return evidence.Export(cmd.Context(), w, gate, id, options) })
 	})
 	return cmd
 }
@@ -73,7 +74,11 @@ func newIncident() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return write(gate, "\n", func(w io.Writer) error { return gate.Incident(cmd.Context(), w, id) })
+		incident, err := gate.Operator().Incident(cmd.Context(), id)
+		if err != nil {
+			return err
+		}
+		return write(gate, "\n", func(w io.Writer) error { return incident.Export(cmd.Context(), w, gate) })
 	})
 	return cmd
 }

@@ -82,7 +82,7 @@ func summarize(record admission.Record) summary {
 		return summary{What: "unreadable", Why: "this record is damaged; run 'deadbolt verify'"}
 	}
 	s := summary{
-		What: cmp.Or(payload.Outcome, record.Kind), Tool: admission.Printable(payload.Tool),
+		What: cmp.Or(payload.Outcome, string(record.Kind)), Tool: admission.Printable(payload.Tool),
 		Why: admission.Printable(cmp.Or(record.Note, payload.Reason, payload.Request)),
 	}
 	if record.Dest != nil {

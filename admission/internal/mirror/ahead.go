@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -45,7 +45,7 @@ func Ahead(path string, r store.Reader, each func(line []byte) error) error {
 		if !bytes.HasSuffix(line, []byte("\n")) {
 			continue // torn, or still being written
 		}
-		seq, _, ok := evidence.Locate(line)
+		seq, _, ok := chain.Locate(line)
 		if !ok {
 			continue // a damaged line says nothing of those before it
 		}

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -88,7 +88,7 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 			if bytes.HasPrefix(want, line) {
 				break
 			}
-			found, chain, _ := evidence.Locate(line)
+			found, chain, _ := chain.Locate(line)
 			if gone, err := pruned(r, found, chain); err != nil {
 				return err
 			} else if !gone {
@@ -101,7 +101,7 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 		return errors.Join(s.lines.Err(), io.EOF)
 	}
 	err = r.Records(store.Query{Through: store.Forever}, func(record *store.Record) error {
-		want = evidence.AppendLine(want[:0], record, ledger.ID)
+		want = chain.AppendLine(want[:0], record, ledger.ID)
 		return expect(record.Seq)
 	})
 	if err == nil {

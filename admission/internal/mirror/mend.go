@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -68,17 +68,17 @@ func lineBefore(file *os.File, end int64) ([]byte, error) {
 // vouch returns the number of line if the store has that very record, or has
 // pruned it, and otherwise 0.
 func (m *Mirror) vouch(r store.Reader, line []byte) (int64, error) {
-	seq, chain, ok := evidence.Locate(line)
+	seq, root, ok := chain.Locate(line)
 	if !ok || !bytes.HasSuffix(line, []byte("\n")) {
 		return 0, nil
 	}
 	same := false
 	err := r.Records(store.Query{After: seq - 1, Through: seq}, func(record *store.Record) error {
-		same = bytes.Equal(line, evidence.AppendLine(nil, record, m.storeID))
+		same = bytes.Equal(line, chain.AppendLine(nil, record, m.storeID))
 		return nil
 	})
 	if err == nil && !same {
-		same, err = pruned(r, seq, chain)
+		same, err = pruned(r, seq, root)
 	}
 	if !same {
 		return 0, err

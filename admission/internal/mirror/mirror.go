@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/quiet"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -104,8 +104,8 @@ func (m *Mirror) checkOurs(file *os.File) error {
 		}
 	}
 	// A crash may have left part of a first line, or zeros in its place.
-	start := bytes.TrimRight(buf[:min(len(buf), len(evidence.LineStart))], "\x00")
-	if bytes.HasPrefix([]byte(evidence.LineStart), start) && !bytes.Contains(buf, []byte("\n")) {
+	start := bytes.TrimRight(buf[:min(len(buf), len(chain.LineStart))], "\x00")
+	if bytes.HasPrefix([]byte(chain.LineStart), start) && !bytes.Contains(buf, []byte("\n")) {
 		return nil
 	}
 	return fmt.Errorf("%s is not the mirror of this store, and is left as it is; move it away, or set DEADBOLT_EVENTS to another path", m.path)
@@ -221,7 +221,7 @@ func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error
 				}
 			}
 			return r.Records(store.Query{After: last, Through: store.Forever, Limit: pageLength}, func(record *store.Record) error {
-				buf, last, more = evidence.AppendLine(buf, record, m.storeID), record.Seq, record.Seq < wanted
+				buf, last, more = chain.AppendLine(buf, record, m.storeID), record.Seq, record.Seq < wanted
 				return nil
 			})
 		})

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -64,7 +64,7 @@ func copyUnpruned(ctx context.Context, to io.Writer, from io.Reader, r store.Rea
 	out, lines := bufio.NewWriterSize(to, 256<<10), scanLines(from)
 	prunedThrough := map[string]int64{}
 	for lines.Scan() && ctx.Err() == nil {
-		seq, chain, ok := evidence.Locate(lines.Bytes())
+		seq, chain, ok := chain.Locate(lines.Bytes())
 		if _, known := prunedThrough[chain]; !known {
 			root, err := r.Run(chain)
 			if err != nil {

@@ -1,5 +1,5 @@
-// Package evidence defines how records are hashed, chained and written as lines.
-package evidence
+// Package chain defines how records are hashed, chained and written as lines.
+package chain
 
 import (
 	"bytes"

@@ -1,0 +1,102 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+)
+
+// Supervision is what a Gate offers to a program that runs processes for a run,
+// between [Gate.Claim] and [Gate.End].
+type Supervision struct{ gate *Gate }
+
+// Supervision returns the methods that only a supervisor needs.
+func (g *Gate) Supervision() Supervision { return Supervision{g} }
+
+// Unless returns a Caller that is allowed nothing once stop is done, whether or
+// not the store has heard of it. Later calls are recorded as denied, and an
+// allow that stop overtakes as withheld.
+func (s Supervision) Unless(stop context.Context) Caller {
+	return Caller{gate: s.gate, stop: stop.Done()}
+}
+
+// Hold calls f while no other writer, in any process, is in the middle of a
+// change. A process that f freezes therefore holds no lock on the store.
+// f must be quick, and must not call the Gate. On a shared store Hold just calls
+// f, since the server takes the locks from a writer that has gone silent.
+func (s Supervision) Hold(ctx context.Context, f func()) error {
+	if s.gate.paths.Shared() {
+		f()
+		return nil
+	}
+	return s.gate.update(ctx, store.Urgent, func(*txn) error {
+		f()
+		return nil
+	})
+}
+
+// Standing is what a supervisor must know of its run, ancestors included.
+type Standing struct {
+	// Over is empty while the run is live. Then it is killed,
+	// deadline_exceeded, lease_expired or no_lease, and Reason is the true cause.
+	Over   Code   `json:"over,omitzero"`
+	Reason string `json:"reason,omitzero"`
+	// Hurried is true after [Supervision.Hurry].
+	Hurried bool `json:"hurried,omitzero"`
+	// Paused is true if an operator paused it. A reached cap does not count.
+	Paused   bool      `json:"paused,omitzero"`
+	Clips    []string  `json:"clips,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Calls counts the allowed calls of the run and its descendants.
+	Calls int64 `json:"calls,omitzero"`
+	// Held is true while this Gate holds a call of the run or of a descendant for
+	// an operator's answer.
+	Held bool `json:"held,omitzero"`
+	// ToolsListed is true if the run has a list of tools of its own, as MCP
+	// calls require.
+	ToolsListed bool `json:"tools_listed,omitzero"`
+	// Store is the [Paths.Key] of the store.
+	Store string `json:"store,omitzero"`
+}
+
+// Clipped reports whether tool has been withdrawn.
+func (s Standing) Clipped(tool string) bool { return policy.Matches(s.Clips, tool) }
+
+// Standing looks at a run and its ancestors. It is cheap, and writes nothing.
+func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) {
+	standing := Standing{Store: s.gate.key, Held: s.gate.held.includes(id)}
+	err := s.gate.view(ctx, func(v *view) error {
+		run, err := v.lookup(id)
+		if run == nil {
+			standing.Over, standing.Reason = CodeNoLease, string(CodeNoLease)
+			return err
+		}
+		line, err := v.lineage(run)
+		if err != nil {
+			return err
+		}
+		if code, ended := overAbove(line, v.now); code != "" {
+			standing.Over, standing.Reason = code, cmp.Or(ended.Reason, string(code))
+		}
+		var deadline store.Limit
+		for _, r := range line {
+			deadline = earlier(deadline, r.Deadline, v.now)
+			standing.Paused, standing.Hurried = standing.Paused || r.Paused, standing.Hurried || r.Hurried
+			for _, clip := range r.Clips {
+				if !slices.Contains(standing.Clips, clip.Tool) {
+					standing.Clips = append(standing.Clips, clip.Tool)
+				}
+			}
+		}
+		standing.Deadline, standing.Calls, standing.ToolsListed = timeOf(deadline.Wall), run.Calls, run.Policy.Tools != nil
+		return nil
+	})
+	if err != nil {
+		return Standing{}, err
+	}
+	return standing, nil
+}
