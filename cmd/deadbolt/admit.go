@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -39,14 +38,22 @@ name a sidecar and a run to ask for.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client := sidecar.ClientFromEnv()
-			if socket, inside := control.EnclosingSocket(); inside && (client.Address != socket || client.AdmissionToken == "") {
-				client = &sidecar.Client{Address: socket}
-			} else if !inside && os.Getenv("DEADBOLT_AGENT") == "" {
-				return &admission.Error{Code: admission.CodeNoLease, Message: "this process is not inside a run; start it with 'deadbolt run'"}
+			parent, err := control.FindParentRun(cmd.Context(), admission.Paths{})
+			switch {
+			case err != nil:
+				return &admission.Error{Code: admission.CodeUnavailable, Message: err.Error(), Err: err}
+			case parent != nil:
+				ours := parent.Client()
+				if client.Address == parent.Socket && client.AdmissionToken != "" { // which serves even if we cannot be traced
+					ours.Run, ours.AdmissionToken = client.Run, client.AdmissionToken
+				}
+				client = ours
+			case client.Run == "":
+				return sidecar.ErrNoRun
 			}
 			defer client.Close()
 			request.Tool = args[0]
-			err := client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil })
+			err = client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil })
 			if denial, ok := errors.AsType[*admission.Error](err); ok && denialCauses[denial.Code] != "" && errors.Is(err, admission.ErrDenied) {
 				return fmt.Errorf("%w; "+denialCauses[denial.Code], err, admission.Printable(request.Tool))
 			}

@@ -1,11 +1,10 @@
 package main
 
 import (
-	"errors"
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
@@ -22,34 +21,17 @@ func namedStore() (admission.Paths, error) {
 
 // findStore returns the store that a command acts on. Inside a run that is the
 // run's store, unless another is named.
-func findStore() (admission.Paths, error) {
-	store, enclosure, err := locate()
-	if enclosure != nil && enclosure.Shared {
-		err = &admission.Error{Code: codeForbidden, Message: "this process is inside run " + enclosure.Run +
+func findStore(ctx context.Context) (admission.Paths, error) {
+	store, parent, err := control.FindStore(ctx)
+	if parent != nil && parent.Shared {
+		err = &admission.Error{Code: codeForbidden, Message: "this process is inside run " + parent.ID +
 			", which is not given its database's credentials; here only admit, run, kill, halt and pause work"}
 	}
 	return store, err
 }
 
-// locate also returns the enclosing run, if that is where the store comes from.
-func locate() (admission.Paths, *control.Enclosure, error) {
-	if os.Getenv("DEADBOLT_DB") == "" {
-		if enclosure, _ := control.Enclosing(); enclosure != nil { // stopping must work even if its supervisor does not
-			return enclosure.Store, enclosure, nil
-		}
-	}
-	store, err := admission.PathsFromEnv()
-	return store, nil, err
-}
-
-// mustDelegate reports whether this process is inside a run whose store it
-// cannot open, so that the run's supervisor has to act for it.
-func mustDelegate(enclosure *control.Enclosure) bool {
-	return enclosure != nil && (enclosure.Shared || errors.Is(unix.Access(enclosure.Store.DB, unix.W_OK), unix.EACCES))
-}
-
 func openGate(cmd *cobra.Command) (*admission.Gate, error) {
-	store, err := findStore()
+	store, err := findStore(cmd.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +69,7 @@ func runArg(cmd *cobra.Command, gate *admission.Gate, args []string) (string, er
 
 // peek calls f if there is a store and it opens. It never makes one.
 func peek(cmd *cobra.Command, f func(*admission.Gate)) {
-	store, _ := findStore()
+	store, _ := findStore(cmd.Context())
 	if _, err := os.Stat(store.DB); err != nil && !store.Shared() {
 		return
 	}

@@ -44,12 +44,12 @@ func refuseInside(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	run, err := control.EnclosingOn(store)
+	run, err := control.FindParentRun(cmd.Context(), store)
 	if err == nil && run == nil {
 		return nil
 	}
 	if err == nil {
-		err = fmt.Errorf("this process is inside run %s", run.Run)
+		err = fmt.Errorf("this process is inside run %s", run.ID)
 	}
 	return &admission.Error{
 		Code:    codeForbidden,

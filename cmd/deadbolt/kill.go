@@ -92,10 +92,14 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 	} else {
 		printStops(cmd.ErrOrStderr(), stop.Trees)
 	}
-	for _, report := range stop.Trees {
-		if report.OnStop != nil && !report.OnStop.OK {
-			fmt.Fprintf(cmd.ErrOrStderr(), "deadbolt: run %s: --on-stop: %s\n", report.ID, admission.Printable(report.OnStop.Error))
+	if stop.Killed != nil {
+		for _, row := range stop.Killed.Unreadable {
+			fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", admission.Printable(row))
 		}
+	}
+	for _, report := range stop.Trees {
+		report.Errors = nil // the failure above, or a later attempt, has dealt with those
+		printTroubles(cmd.ErrOrStderr(), report)
 	}
 	return err
 }

@@ -2,12 +2,14 @@ package main
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
@@ -25,20 +27,18 @@ processes on this host runs. Other hosts follow by themselves, and are named as
 not confirmed. The lease is kept, and the deadline and kill still work.`,
 		Example: "  deadbolt pause nightly\n  deadbolt pause --label team=search",
 	}
-	withRuns(cmd, openGate, func(gate *admission.Gate, id string) (string, error) {
-		return "paused " + id, gate.Pause(cmd.Context(), id)
-	})
+	withRuns(cmd, func(gate *admission.Gate) (control.Change, string) { return gate.Pause, "paused %s" })
 	direct := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		_, enclosure, _ := locate() // direct reports a failure
-		if !mustDelegate(enclosure) || selectsRuns(cmd) {
+		_, parent, _ := control.FindStore(cmd.Context()) // direct reports a failure
+		if !parent.Delegates() || selectsRuns(cmd) {
 			return direct(cmd, args)
 		}
-		id, err := enclosure.Pause(cmd.Context(), append(args, cmd.Flag("agent").Value.String())[0])
+		id, err := parent.Pause(cmd.Context(), append(args, cmd.Flag("agent").Value.String())[0])
 		if err != nil {
 			return err
 		}
-		if enclosure.Shared {
+		if parent.Shared {
 			fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: other hosts: not confirmed; any processes of the run there follow when they hear of it")
 		}
 		return say(cmd, "deadbolt paused %s", id)
@@ -53,42 +53,40 @@ func newResume() *cobra.Command {
 		Example: "  deadbolt resume nightly\n  deadbolt resume nightly --approve deploy",
 	}
 	approve := cmd.Flags().String("approve", "", "also approve one call of this `tool`")
-	withRuns(cmd, openGate, func(gate *admission.Gate, id string) (string, error) {
-		approves := cmd.Flag("approve").Changed
-		if approves && !admission.ValidToken(*approve) { // have it refused before anything is resumed
-			return "", gate.Approve(cmd.Context(), id, *approve)
+	withRuns(cmd, func(gate *admission.Gate) (control.Change, string) {
+		if !cmd.Flag("approve").Changed {
+			return gate.Resume, "resumed %s"
 		}
-		if err := gate.Resume(cmd.Context(), id); err != nil || !approves {
-			return "resumed " + id, err
-		}
-		return "resumed " + id + " approve " + *approve, gate.Approve(cmd.Context(), id, *approve)
+		return func(ctx context.Context, id string) error {
+			if policy.ValidTool(*approve) { // otherwise Approve refuses it, and nothing is resumed
+				if err := gate.Resume(ctx, id); err != nil {
+					return err
+				}
+			}
+			return gate.Approve(ctx, id, *approve)
+		}, "resumed %s approve " + *approve
 	})
 	return cmd
 }
 
-// withRuns makes cmd apply change to one run or to a selection. Every run is
-// changed before any is waited for, and one failure does not spare the rest.
-func withRuns(cmd *cobra.Command, open func(*cobra.Command) (*admission.Gate, error), change func(*admission.Gate, string) (said string, err error)) {
+// withRuns makes cmd apply a change to one run or to a selection. In the line that
+// comes with the change, the first %s stands for the run.
+func withRuns(cmd *cobra.Command, choose func(*admission.Gate) (change control.Change, line string)) {
 	addAgentFlag(cmd)
 	selection := addSelectFlags(cmd)
 	cmd.Args = runOrSelection
-	cmd.RunE = withGate(open, func(gate *admission.Gate, args []string) error {
-		ids, err := selectedRuns(cmd, gate, args, *selection)
-		if err != nil {
-			return err
-		}
-		changed := map[string]string{}
-		for _, id := range ids {
-			if said, changeErr := change(gate, id); changeErr == nil {
-				changed[id] = said
-			} else if !selectsRuns(cmd) || !errors.Is(changeErr, admission.ErrKilled) { // it ended since it was selected
-				err = cmp.Or(err, changeErr)
+	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+		change, line := choose(gate)
+		if !selectsRuns(cmd) {
+			id, err := runArg(cmd, gate, args)
+			if err != nil {
+				return err
 			}
+			return printApplied(cmd, control.Apply(cmd.Context(), gate, id, change), line)
 		}
-		for _, id := range ids {
-			if said, ok := changed[id]; ok {
-				err = cmp.Or(err, settle(cmd, gate, id, said))
-			}
+		all, err := control.ApplyAll(cmd.Context(), gate, *selection, change)
+		for _, applied := range all {
+			err = cmp.Or(err, printApplied(cmd, applied, line))
 		}
 		return err
 	})
@@ -106,31 +104,23 @@ that was launched as that tool, with run --tool, is stopped.`,
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
 		tool := args[0]
 		id, err := findRunForTool(cmd, gate, args[1:], tool)
-		if err == nil {
-			err = gate.Clip(cmd.Context(), id, tool)
-		}
 		if err != nil {
 			return err
 		}
-		return settle(cmd, gate, id, "clipped "+id+" "+tool)
+		clip := func(ctx context.Context, id string) error { return gate.Clip(ctx, id, tool) }
+		return printApplied(cmd, control.Apply(cmd.Context(), gate, id, clip), "clipped %s "+tool)
 	})
 	addAgentFlag(cmd)
 	return cmd
 }
 
-// settle prints that a change is made, once the run's processes have followed it.
-func settle(cmd *cobra.Command, gate *admission.Gate, id, change string) error {
-	stopped, err := control.Settle(cmd.Context(), gate, id)
-	printStops(cmd.ErrOrStderr(), stopped)
-	if err != nil {
-		return err
+func printApplied(cmd *cobra.Command, applied control.Applied, line string) error {
+	printStops(cmd.ErrOrStderr(), applied.Stopped)
+	if applied.Err != nil {
+		return applied.Err
 	}
-	elsewhere, err := control.Unsettled(cmd.Context(), gate, id)
-	if err != nil {
-		return err
+	for _, host := range applied.Elsewhere {
+		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", host)
 	}
-	for _, line := range elsewhere {
-		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", line)
-	}
-	return say(cmd, "deadbolt %s", change)
+	return say(cmd, "deadbolt %s", strings.Replace(line, "%s", applied.ID, 1))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -42,6 +43,11 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 		}
 		// Some runs may be known although the list is not whole.
 		runs, err := list()
+		for _, run := range runs {
+			if run.Unreadable != "" {
+				fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", run.Unreadable)
+			}
+		}
 		switch {
 		case err != nil && len(runs) == 0:
 			return err

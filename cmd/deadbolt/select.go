@@ -2,14 +2,12 @@ package main
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // labelsValue is a flag that collects KEY=VALUE pairs, repeated or in a list.
@@ -55,7 +53,8 @@ func addSelectFlags(cmd *cobra.Command) *admission.Filter {
 	filter := new(admission.Filter)
 	cmd.Flags().VarP(labelsValue{&filter.Labels}, "label", "l", "select the runs with this label; if repeated, with them all")
 	cmd.Flags().Func("host", "select the runs on the host of this `name`", func(s string) error {
-		if filter.Host = s; s == "" {
+		filter.Host = s
+		if s == "" {
 			return errors.New("want a host's name, as 'deadbolt ps' shows it")
 		}
 		return nil
@@ -75,28 +74,4 @@ func runOrSelection(cmd *cobra.Command, args []string) error {
 		return errors.New("give a run or a selection, not both")
 	}
 	return nil
-}
-
-// selectedRuns returns the run that a command line names, or the live runs
-// that it selects.
-func selectedRuns(cmd *cobra.Command, gate *admission.Gate, args []string, filter admission.Filter) (ids []string, err error) {
-	if !selectsRuns(cmd) {
-		id, err := runArg(cmd, gate, args)
-		return []string{id}, err
-	}
-	filter.Live = true
-	runs, err := gate.Runs(cmd.Context(), filter)
-	for _, run := range runs {
-		if run.Live() {
-			ids = append(ids, run.ID)
-		}
-	}
-	// Pausing a run that holds this process freezes it, so those come last, and
-	// of them the outermost first.
-	if enclosure, _ := control.EnclosingOn(gate.Paths()); enclosure != nil {
-		line, _ := gate.Lineage(cmd.Context(), enclosure.Run) // without it, only the order suffers
-		slices.Reverse(line)
-		slices.SortStableFunc(ids, func(a, b string) int { return slices.Index(line, a) - slices.Index(line, b) })
-	}
-	return ids, err
 }

@@ -64,25 +64,18 @@ func (c *Console) deny(ctx context.Context, o order) result {
 }
 
 func (c *Console) pause(ctx context.Context, o order) result {
-	return c.settle(ctx, "Paused", o.ID, c.config.Gate.Pause(ctx, o.ID))
+	return c.apply(ctx, "Paused", o.ID, c.config.Gate.Pause)
 }
 
 func (c *Console) resume(ctx context.Context, o order) result {
-	return c.settle(ctx, "Resumed", o.ID, c.config.Gate.Resume(ctx, o.ID))
+	return c.apply(ctx, "Resumed", o.ID, c.config.Gate.Resume)
 }
 
-// settle reports a change once the run's processes have followed it.
-func (c *Console) settle(ctx context.Context, change, id string, err error) result {
-	var stops []supervisor.Report
-	if err == nil {
-		stops, err = control.Settle(ctx, c.config.Gate, id)
-	}
-	var elsewhere []string
-	if err == nil {
-		elsewhere, err = control.Unsettled(ctx, c.config.Gate, id)
-	}
-	r := resultOf(change+" "+id+".", stops, err)
-	r.Stops = append(r.Stops, elsewhere...)
+// apply reports a change once the run's processes have followed it.
+func (c *Console) apply(ctx context.Context, done, id string, change control.Change) result {
+	applied := control.Apply(ctx, c.config.Gate, id, change)
+	r := resultOf(done+" "+id+".", applied.Stopped, applied.Err)
+	r.Stops = append(r.Stops, applied.Elsewhere...)
 	return r
 }
 

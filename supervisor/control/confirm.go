@@ -2,6 +2,8 @@ package control
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -81,7 +83,7 @@ func (k *killing) awaitOwners(owners []owner) (silent []outcome.Silent) {
 			at, listed := findRun(unended, o.Run)
 			answered := !listed || unended[at].Outcome != nil && !k.target.Forget
 			if err == nil && answered {
-				if report := k.storedReport(o.Entry); report != nil {
+				if report := storedReport(k.ctx, k.gate, o.Entry); report != nil {
 					k.note(o.Entry, *report, true)
 					return true
 				}
@@ -101,6 +103,20 @@ func (k *killing) awaitOwners(owners []owner) (silent []outcome.Silent) {
 	return silent
 }
 
+// ownerless returns the runs whose rows are too damaged to name a host, unless
+// their trees were here.
+func (k *killing) ownerless() (silent []outcome.Silent) {
+	runs, err := k.gate.Runs(k.ctx, admission.Filter{Live: true, Under: k.id})
+	k.listErr = errors.Join(k.listErr, err)
+	for _, run := range runs {
+		stopped := slices.ContainsFunc(k.reports, func(r outcome.Report) bool { return r.ID == run.ID })
+		if run.State == admission.StateUnreadable && !stopped {
+			silent = append(silent, outcome.Silent{ID: run.ID, Host: "(unknown)"})
+		}
+	}
+	return silent
+}
+
 // findRun searches runs, which the gate lists by id.
 func findRun(runs []admission.Run, id string) (at int, found bool) {
 	return slices.BinarySearchFunc(runs, id, func(r admission.Run, id string) int { return cmp.Compare(r.ID, id) })
@@ -108,7 +124,7 @@ func findRun(runs []admission.Run, id string) (at int, found bool) {
 
 // storedReport returns the report that e's processes have recorded, or nil. A tree
 // that only follows its run records none: once it has gone, its report is empty.
-func (k *killing) storedReport(e registry.Entry) *outcome.Report {
+func storedReport(ctx context.Context, gate *admission.Gate, e registry.Entry) *outcome.Report {
 	if e.Attached {
 		stoptree.AwaitExit(e.Supervisor)
 		left, err := procgroup.Find(e.Tree).Processes()
@@ -117,11 +133,10 @@ func (k *killing) storedReport(e registry.Entry) *outcome.Report {
 		}
 		return new(outcome.Report)
 	}
-	gate, err := k.open(k.ctx)
-	if err != nil {
+	if gate == nil {
 		return nil
 	}
-	run, err := gate.Run(k.ctx, e.Run)
+	run, err := gate.Run(ctx, e.Run)
 	if err != nil {
 		return nil
 	}

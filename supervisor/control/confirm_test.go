@@ -131,8 +131,7 @@ func TestKillNowHurriesOtherHosts(t *testing.T) {
 
 func TestPausingALostRunSaysThatItIsLost(t *testing.T) {
 	gate, e := ownerless(t, "", nil)
-	check(t, gate.Pause(t.Context(), e.Run))
-	if _, err := Settle(t.Context(), gate, e.Run); err == nil || !strings.Contains(err.Error(), "'deadbolt kill job'") {
-		t.Errorf("Settle: %v", err)
+	if err := Apply(t.Context(), gate, e.Run, gate.Pause).Err; err == nil || !strings.Contains(err.Error(), "'deadbolt kill job'") {
+		t.Errorf("Apply: %v", err)
 	}
 }

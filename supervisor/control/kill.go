@@ -59,6 +59,9 @@ func KillWith(ctx context.Context, gate *admission.Gate, target outcome.Target) 
 	return (&killing{ctx: ctx, store: gate.Paths(), gate: gate, target: target}).run()
 }
 
+// repairedWithin is how long a live supervisor's entry can be missing.
+const repairedWithin = registry.RepairInterval + 200*time.Millisecond
+
 // A killing is the state of one call to Kill.
 type killing struct {
 	ctx     context.Context
@@ -89,7 +92,7 @@ func (k *killing) run() (stop outcome.Stop, err error) {
 	}
 	stop.ID, stop.Shared = k.id, k.store.Shared()
 
-	repaired := time.After(registry.RepairInterval + 200*time.Millisecond)
+	repaired := time.After(repairedWithin)
 	killed, err := k.tellAndCommit(entries)
 	k.stopAmong(entries, k.chosen)
 	if err == nil {
@@ -110,9 +113,11 @@ func (k *killing) run() (stop outcome.Stop, err error) {
 	}
 	k.stopping.Wait()
 	k.recordTheRest()
+	if len(killed.Unreadable) > 0 && stop.Shared && !k.target.Forget {
+		stop.Silent = append(stop.Silent, k.ownerless()...)
+	}
 	if err == nil && slices.ContainsFunc(k.reports, func(r outcome.Report) bool { return len(r.Errors) > 0 }) {
-		_, closed = k.list()
-		recorder.RecordLate(k.ctx, k.gate, closed) // what a busy store would not take from them
+		_, _, _ = recorder.ListTrees(k.ctx, k.gate) // records what a busy store would not take from them
 	}
 	stop.Trees = k.reports
 	slices.SortFunc(stop.Trees, func(a, b outcome.Report) int { return strings.Compare(a.ID, b.ID) })
@@ -298,7 +303,11 @@ func (k *killing) ending() protocol.Ending {
 func (k *killing) stop(e registry.Entry) {
 	told := make(chan struct{})
 	k.stopping.Go(func() {
-		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, func() *outcome.Report { return k.storedReport(e) })
+		fetch := func() *outcome.Report {
+			gate, _ := k.open(k.ctx) // without it, the tree is stopped by force
+			return storedReport(k.ctx, gate, e)
+		}
+		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, fetch)
 		if report.ID != "" {
 			k.note(e, report, recorded)
 		}

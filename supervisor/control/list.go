@@ -3,6 +3,9 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -33,6 +36,8 @@ type Status struct {
 	Parent string            `json:"parent_id"`
 	State  admission.State   `json:"state"`
 	Reason string            `json:"reason"` // once it is over
+	// Unreadable says why the store's row of the run could not be read in full.
+	Unreadable string `json:"unreadable,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	Deadline  time.Time `json:"deadline,omitzero"`
@@ -61,14 +66,14 @@ type ProcessStatus struct {
 	Name   string  `json:"name"`
 	CPU    float64 `json:"cpu_seconds"`
 	Memory uint64  `json:"memory_bytes"`
+	// Unmeasured is set if CPU and Memory cannot be read, and are left at zero.
+	Unmeasured bool `json:"unmeasured,omitzero"`
 }
 
 // List returns the selected runs, oldest first. Each process comes after its parent.
+// If only some trees cannot be looked up, it returns the runs with an error that names those.
 func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([]Status, error) {
-	entries, err := recorder.ListTrees(ctx, gate)
-	if err != nil {
-		return nil, err
-	}
+	entries, closed, unreadable := recorder.ListTrees(ctx, gate)
 	runs, err := gate.Runs(ctx, filter)
 	if err != nil {
 		return nil, err
@@ -80,10 +85,19 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 	// A tree with survivors, or one that only follows its run, may outlive it.
 	for id := range trees {
 		at, listed := findRun(runs, id)
-		if !listed && filter.Under == "" {
-			if run, err := gate.Run(ctx, id); err == nil && selects(filter, run.Host, run.Labels) {
-				runs = slices.Insert(runs, at, run)
-			}
+		if listed || filter.Under != "" {
+			continue
+		}
+		run, err := gate.Run(ctx, id)
+		if err == nil && selects(filter, run.Host, run.Labels) {
+			runs = slices.Insert(runs, at, run)
+		} else if err != nil && !errors.Is(err, admission.ErrNotFound) {
+			unreadable = errors.Join(unreadable, fmt.Errorf("run %s has processes, but cannot be listed: %w", id, err))
+		}
+	}
+	for _, e := range closed {
+		if at, listed := findRun(runs, e.Run); listed {
+			supplyOutcome(&runs[at], e)
 		}
 	}
 	table, err := procgroup.ReadTable()
@@ -94,45 +108,57 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 	for i, run := range runs {
 		statuses[i] = describe(run, trees[run.ID], table)
 		// Its supervisor may have recorded the end, and left, since runs was read.
-		if statuses[i].State == StateLost {
-			if run, err := gate.Run(ctx, run.ID); err == nil && run.Outcome != nil && statuses[i].Report == nil {
-				statuses[i] = describe(run, nil, table)
+		if statuses[i].State == StateLost && run.Outcome == nil {
+			latest, err := gate.Run(ctx, run.ID)
+			if err == nil && latest.Outcome != nil {
+				statuses[i] = describe(latest, nil, table)
 			}
 		}
 	}
 	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return statuses, nil
+	return statuses, unreadable
+}
+
+// supplyOutcome ends run with the report in its closed entry, if the store has none.
+func supplyOutcome(run *admission.Run, closed registry.Entry) {
+	owner, _ := supervisorOf(*run)
+	report, err := outcome.DecodeReport(closed.Outcome)
+	if err == nil && run.Outcome == nil && owner.Supervisor == closed.Supervisor {
+		run.State, run.EndedAt, run.Outcome = admission.StateKilled, report.EndedAt, closed.Outcome
+	}
 }
 
 func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table) Status {
 	s := Status{
 		ID: run.ID, Name: run.Name, Host: run.Host, Labels: run.Labels, Parent: run.Parent, State: run.State, Reason: run.Reason,
-		CreatedAt: run.CreatedAt, Deadline: run.Deadline, EndedAt: run.EndedAt,
+		CreatedAt: run.CreatedAt, Deadline: run.Deadline, EndedAt: run.EndedAt, Unreadable: run.Unreadable,
 		Calls: run.Calls, MaxCalls: run.Policy.MaxCalls, Spend: run.Spend, SpendCap: run.Policy.SpendCap,
 	}
+	owner, supervised := supervisorOf(run)
 	if run.Outcome != nil {
-		if report, err := outcome.DecodeReport(run.Outcome); err == nil {
+		report, err := outcome.DecodeReport(run.Outcome)
+		if err == nil {
 			s.Report, s.Containment, s.Reason = &report, report.Containment, string(report.Reason)
-			if len(report.Survivors) > 0 {
-				s.State = StateUnconfirmed
-			}
 		}
-	} else if run.Owner != nil && !slices.ContainsFunc(trees, func(e registry.Entry) bool { return !e.Attached }) {
-		if owner, _ := registry.Decode(run.Owner); owner.Run == run.ID {
-			trees = append(trees, owner)
+		if len(report.Survivors) > 0 || err != nil && supervised {
+			s.State = StateUnconfirmed
 		}
+	} else if supervised && !slices.ContainsFunc(trees, func(e registry.Entry) bool { return !e.Attached }) {
+		trees = append(trees, owner)
 	}
+	over := !run.Live() && run.State != admission.StateUnreadable
 	for _, e := range trees {
 		s.Containment = cmp.Or(s.Containment, e.Tree.Containment)
 		if e.Foreign() {
-			if !run.Live() {
+			if over {
 				s.State = StateUnconfirmed
 			}
 			continue
 		}
-		if lost := !table.Alive(e.Supervisor) && e.Lost(); lost && (!e.Attached || !run.Live()) {
+		lost := !table.Alive(e.Supervisor) && e.Lost()
+		if lost && (!e.Attached || over) {
 			s.State = StateLost
-		} else if !run.Live() && s.State != StateLost {
+		} else if over && s.State != StateLost {
 			s.State = StateStopping
 		}
 		s.addProcesses(table.Processes(e.Tree))
@@ -144,10 +170,17 @@ func (s *Status) addProcesses(processes []procgroup.Process) {
 	depths := make(map[int]int, len(processes))
 	for _, p := range processes {
 		depths[p.PID] = depths[p.Parent] + 1
-		status := ProcessStatus{
-			PID: p.PID, Parent: p.Parent, Depth: depths[p.PID] - 1, CPU: p.CPU().Seconds(), Memory: p.Memory(),
-			Name: admission.Printable(p.FullName()),
+		cpu, cpuErr := p.CPUTime()
+		memory, memoryErr := p.ResidentSize()
+		err := errors.Join(cpuErr, memoryErr)
+		if errors.Is(err, os.ErrProcessDone) {
+			continue
 		}
-		s.Processes, s.CPU, s.Memory = append(s.Processes, status), s.CPU+status.CPU, s.Memory+status.Memory
+		s.Processes = append(s.Processes, ProcessStatus{
+			PID: p.PID, Parent: p.Parent, Depth: depths[p.PID] - 1, Name: admission.Printable(p.FullName()),
+			CPU: cpu.Seconds(), Memory: memory, Unmeasured: err != nil,
+		})
+		s.CPU += cpu.Seconds()
+		s.Memory += memory
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
 
 // LogLimit is the most output that is kept of a detached run.
@@ -36,13 +35,13 @@ func Logs(ctx context.Context, gate *admission.Gate, id string, w io.Writer, o L
 	if err := cmp.Or(err, folderErr); err != nil {
 		return err
 	}
-	if owner, _ := registry.Decode(run.Owner); owner.Elsewhere() {
-		return protocol.GateError(admission.CodeNotFound, fmt.Sprintf("run %s ran on host %s, and any log is there; run 'deadbolt logs' on that host", id, admission.Printable(run.Host)))
+	if owner, _ := supervisorOf(run); owner.Elsewhere() {
+		return notFound("run %s ran on host %s, and any log is there; run 'deadbolt logs' on that host", id, admission.Printable(run.Host))
 	}
 	reader := logfile.Reader{Dir: logfile.Dir(logs, id), Skipped: o.Skipped}
 	defer reader.Close()
 	if _, err := os.Stat(reader.Dir); errors.Is(err, fs.ErrNotExist) {
-		return protocol.GateError(admission.CodeNotFound, fmt.Sprintf("run %s has no log: only a run started with --detach does, until it is pruned", id))
+		return notFound("run %s has no log: only a run started with --detach does, until it is pruned", id)
 	}
 	if !o.Follow {
 		return reader.CopyTo(w)
@@ -66,6 +65,10 @@ func Logs(ctx context.Context, gate *admission.Gate, id string, w io.Writer, o L
 	}
 }
 
+func notFound(format string, args ...any) error {
+	return protocol.GateError(admission.CodeNotFound, fmt.Sprintf(format, args...))
+}
+
 // PruneLogs removes the logs of the runs that ended before the given time.
 func PruneLogs(ctx context.Context, gate *admission.Gate, before time.Time) error {
 	logs, err := logfile.Folder(gate.Paths(), gate.Paths().Key())
@@ -78,7 +81,8 @@ func PruneLogs(ctx context.Context, gate *admission.Gate, before time.Time) erro
 	}
 	for _, folder := range folders {
 		id := strings.ReplaceAll(strings.TrimSuffix(folder.Name(), filepath.Ext(folder.Name())), "%", "/")
-		if run, runErr := gate.Run(ctx, id); runErr == nil && run.Outcome != nil && run.EndedAt.Before(before) {
+		run, runErr := gate.Run(ctx, id)
+		if runErr == nil && run.Outcome != nil && run.EndedAt.Before(before) {
 			err = errors.Join(err, os.RemoveAll(logfile.Dir(logs, id)))
 		}
 	}

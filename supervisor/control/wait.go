@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,7 +15,8 @@ import (
 )
 
 // Wait returns the report of a supervised run once it has ended and its
-// clean-up commands have run, however long ago that was.
+// clean-up commands have run, however long ago that was. It rides out an outage of
+// the store for [admission.MaxOutage].
 func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -23,18 +25,25 @@ func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report,
 	if err != nil {
 		return outcome.Report{}, err
 	}
-	owner, _ := registry.Decode(run.Owner)
-	if owner.Run != id {
-		return outcome.Report{}, protocol.GateError(admission.CodeBadRequest, fmt.Sprintf("run %s has no command: it was not started by 'deadbolt run'", id))
+	owner, supervised := supervisorOf(run)
+	if !supervised && run.Unreadable != "" {
+		return outcome.Report{}, errors.New(run.Unreadable)
+	} else if !supervised {
+		return outcome.Report{}, protocol.GateError(admission.CodeBadRequest, "run "+id+" has no command: it was not started by 'deadbolt run'")
 	}
-	for {
+	for answered := time.Now(); ; {
 		// Read before the store, so that what they last wrote is seen.
 		lost, working := owner.Lost(), !owner.Foreign() && owner.Supervisor.Alive()
-		if e, _ := owner.Reload(); e.Outcome != nil {
-			recorder.RecordLate(ctx, gate, []registry.Entry{e})
+		entry, _ := owner.Reload()
+		if entry.Outcome != nil {
+			recorder.RecordLate(ctx, gate, []registry.Entry{entry})
 		}
-		if run, err = gate.Run(ctx, id); err != nil {
-			return outcome.Report{}, err
+		run, err = gate.Run(ctx, id)
+		if err == nil {
+			answered = time.Now()
+		}
+		if run.Outcome == nil {
+			run.Outcome = entry.Outcome
 		}
 		pause := protocol.SafetyNet
 		switch {
@@ -42,10 +51,14 @@ func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report,
 			return outcome.DecodeReport(run.Outcome)
 		case run.Outcome != nil:
 			pause = 5 * time.Millisecond
+		case errors.Is(err, admission.ErrUnavailable) && time.Since(answered) < admission.MaxOutage:
+		case err != nil:
+			return outcome.Report{}, err
 		case lost:
 			return outcome.Report{}, lostError(id)
 		case owner.Foreign() && !run.Live() && time.Since(run.LeaseEnd) > owner.GracePeriod()+stoptree.StopWithin:
-			return outcome.Report{}, fmt.Errorf("run %s is over, but host %s has not said how it ended; 'deadbolt kill --forget %[1]s' gives up on it", id, admission.Printable(run.Host))
+			return outcome.Report{}, fmt.Errorf("run %s is over, but host %s has not said how it ended; 'deadbolt kill --forget %[1]s' gives up on it",
+				id, admission.Printable(run.Host))
 		}
 		select {
 		case <-ctx.Done():

@@ -121,7 +121,12 @@ func (d *Digest) examine(r Run, run admission.Run) {
 func doubtAbout(r Run, run admission.Run) string {
 	remedy := "; try 'deadbolt kill " + r.ID + "'"
 	owner, ownerErr := registry.Decode(run.Owner)
+	if owner.Run == run.ID && owner.Foreign() {
+		remedy += ", with --forget if its host or container is gone for good"
+	}
 	switch {
+	case run.State == admission.StateUnreadable:
+		return "its calls are denied, and processes may be left: " + run.Unreadable + remedy
 	case r.State == control.StateLost:
 		return "lost its supervisor, so processes may be left" + remedy
 	case r.Report == nil && run.Owner != nil && run.Outcome == nil && !run.Live():

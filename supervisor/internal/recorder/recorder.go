@@ -198,11 +198,12 @@ func RecordLate(ctx context.Context, gate *admission.Gate, closed []registry.Ent
 	}
 }
 
-// ListTrees returns this host's live trees, after recording any late outcomes.
-func ListTrees(ctx context.Context, gate *admission.Gate) ([]registry.Entry, error) {
-	open, closed, err := registry.List(gate.Paths().Key())
+// ListTrees lists this host's trees, and records the outcomes that the store could
+// not take at the time. Those are in closed, in case it still cannot.
+func ListTrees(ctx context.Context, gate *admission.Gate) (open, closed []registry.Entry, err error) {
+	open, closed, err = registry.List(gate.Paths().Key())
 	RecordLate(ctx, gate, closed)
-	return open, err
+	return open, closed, err
 }
 
 // RecordOutcome stores the report of entry's run. It also stores one for each run

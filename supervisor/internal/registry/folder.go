@@ -41,6 +41,20 @@ func Path() (string, error) {
 	return f.path, f.make()
 }
 
+// Check is [Path], but also makes sure that an entry could be written.
+func Check() (string, error) {
+	path, err := Path()
+	if err != nil {
+		return path, err
+	}
+	probe, err := os.CreateTemp(path, "probe-")
+	if err != nil {
+		return path, err
+	}
+	_, err = probe.WriteString("\n")
+	return path, errors.Join(err, probe.Close(), os.Remove(probe.Name()))
+}
+
 // check returns an error that is fs.ErrNotExist if there is no folder yet.
 func (f folder) check() error {
 	info, err := os.Lstat(f.path)

@@ -80,17 +80,23 @@ func Stop(
 func awaitGuard(e registry.Entry, patience time.Duration, fetch func() *outcome.Report) *outcome.Report {
 	for limit := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
 		atWork := e.Guard.Alive() && !e.Guard.Stopped() && !e.Supervisor.Alive()
-		latest, open := e.Reload()
-		if kept, err := outcome.DecodeReport(latest.Outcome); err == nil {
-			return &kept
-		}
-		if !open {
-			return fetch()
-		}
-		if !atWork || time.Now().After(limit) {
-			return nil
+		if _, open := e.Reload(); !open || !atWork || time.Now().After(limit) {
+			return Ended(e, fetch)
 		}
 	}
+}
+
+// Ended returns the report that a tree's processes have left in its entry or,
+// through fetch, elsewhere. It returns nil if they have left none.
+func Ended(e registry.Entry, fetch func() *outcome.Report) *outcome.Report {
+	e, open := e.Reload()
+	if open {
+		return nil
+	}
+	if kept, err := outcome.DecodeReport(e.Outcome); err == nil {
+		return &kept
+	}
+	return fetch()
 }
 
 // AwaitExit gives a process that is on its way out a moment to go.

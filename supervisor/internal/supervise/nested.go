@@ -110,10 +110,7 @@ func (s *supervision) narrow(
 	}
 	run, err := gate.Find(ctx, cmp.Or(target.ID, target.IDOrName))
 	if err == nil {
-		err = gate.Pause(ctx, run.ID)
-	}
-	if err == nil {
-		_, err = control.Settle(ctx, gate, run.ID)
+		err = control.Apply(ctx, gate, run.ID, gate.Pause).Err
 	}
 	return outcome.Stop{ID: run.ID}, err
 }

@@ -68,7 +68,11 @@ func renderRuns(runs []control.Status, perRun int) []string {
 			}
 			const deepest = 20
 			indent := strings.Repeat("  ", min(p.Depth, deepest))
-			lines = append(lines, fmt.Sprintf("%9d %7s %6s  %s%s", p.PID, cpuTime(p.CPU), size(p.Memory), indent, p.Name))
+			cpu, memory := cpuTime(p.CPU), size(p.Memory)
+			if p.Unmeasured {
+				cpu, memory = "?", "?"
+			}
+			lines = append(lines, fmt.Sprintf("%9d %7s %6s  %s%s", p.PID, cpu, memory, indent, p.Name))
 		}
 	}
 	return lines
