@@ -19,6 +19,8 @@ type Gate struct {
 	Owner
 	// Store is nil unless this process has opened the store itself.
 	Store *admission.Gate
+
+	enclosing string
 }
 
 // Owner has the methods of [admission.Gate] that a nested run borrows from the
@@ -26,7 +28,6 @@ type Gate struct {
 type Owner interface {
 	Claim(context.Context, admission.Claim) (admission.Claimed, error)
 	End(context.Context, string, admission.Ending) (admission.Killed, error)
-	Hold(context.Context, func()) error
 	Inbox(ctx context.Context, under string) ([]admission.InboxRequest, error)
 }
 
@@ -54,7 +55,7 @@ func Open(ctx context.Context, p *protocol.Plan) (*Gate, error) {
 	if store != nil {
 		owner = store
 	}
-	return &Gate{Gate: gate, Owner: owner, Store: store}, nil
+	return &Gate{Gate: gate, Owner: owner, Store: store, enclosing: p.Enclosing}, nil
 }
 
 // nested is the Owner of a run inside another. It never opens the store: the
@@ -65,6 +66,9 @@ type nested struct {
 }
 
 func (n nested) Claim(ctx context.Context, c admission.Claim) (admission.Claimed, error) {
+	// The outermost run's renewals are this run's too, so a shorter lease would run
+	// out between two of them. The gate cuts this one to the parent's.
+	c.TTL = admission.MaxTTL
 	r, err := protocol.CallEnclosing(ctx, n.socket, protocol.Request{Claim: &c, ApprovalWait: n.approvalWait})
 	return r.Claimed, err
 }
@@ -82,9 +86,16 @@ func (n nested) Inbox(ctx context.Context, under string) ([]admission.InboxReque
 // ErrFrozenFromAbove means that freezing is left to an enclosing supervisor.
 var ErrFrozenFromAbove = errors.New("the pause is that of an enclosing run")
 
-// Hold borrows the lock. It does not call f for a pause that is not this run's own.
-func (n nested) Hold(ctx context.Context, f func()) error {
-	call, err := protocol.DialEnclosing(ctx, n.socket, protocol.Request{Hold: true})
+// Hold calls f with the store's write lock held. A nested run borrows the lock,
+// and does not call f for a pause that is not its own.
+func (g *Gate) Hold(ctx context.Context, f func()) error {
+	if g.Store != nil {
+		return g.Store.Supervision().Hold(ctx, f)
+	}
+	if g.enclosing == "" {
+		return errors.New("a sidecar does not lend its store's lock")
+	}
+	call, err := protocol.DialEnclosing(ctx, g.enclosing, protocol.Request{Hold: true})
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (s *supervision) sample() (idle.Sample, bool) {
 	}
 	processes, err := tree.Processes()
 	standing, gateErr := s.gate.Standing(s.work, s.ID)
-	if err != nil || gateErr != nil || s.childIsPaused() {
+	if err != nil || gateErr != nil || standing.Held || s.childIsPaused() {
 		return idle.Sample{}, false
 	}
 	// The pings between a nested run's supervisor and its guard are not progress.
@@ -66,7 +66,10 @@ func (s *supervision) childIsPaused() bool {
 	}
 	runs, _ := s.gate.Store.Runs(s.work, admission.Filter{Live: true, Under: s.ID}) // the standing has just been read
 	return slices.ContainsFunc(runs, func(run admission.Run) bool {
-		standing, _ := s.gate.Standing(s.work, run.ID)
+		if run.State != admission.StatePaused {
+			return false
+		}
+		standing, _ := s.gate.Standing(s.work, run.ID) // which leaves out a reached cap
 		return standing.Paused
 	})
 }

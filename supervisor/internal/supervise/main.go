@@ -180,7 +180,7 @@ func (s *supervision) noteAncestors(ctx context.Context) {
 	if s.gate.Store == nil {
 		return
 	}
-	line, err := s.gate.Store.Lineage(ctx, s.ID)
+	line, err := s.gate.Store.Supervision().Lineage(ctx, s.ID)
 	if err == nil {
 		s.entry.Ancestors = line[1:]
 	}

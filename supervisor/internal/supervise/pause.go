@@ -79,10 +79,6 @@ func (s *supervision) freeze(ctx context.Context, tree *attempt) (err error) {
 		defer cancel()
 		err = tree.Freeze(ctx)
 	}
-	if s.gate.Owner == nil {
-		freeze()
-		return err
-	}
 	holdErr := s.gate.Hold(ctx, freeze)
 	if holdErr != nil && !errors.Is(holdErr, rungate.ErrFrozenFromAbove) {
 		freeze() // a store that is out of reach must not keep the tree running

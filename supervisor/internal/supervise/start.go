@@ -83,8 +83,8 @@ func (s *supervision) admitStart() event {
 // withholdStart records an allowed start that the run's end overtook.
 func (s *supervision) withholdStart() {
 	id := s.unusedAllow.Load()
-	if id != nil && s.gate.Store != nil {
-		_ = s.gate.Store.Withhold(context.Background(), s.ID, s.Tool, *id) // else the evidence errs towards "it ran"
+	if id != nil {
+		_ = s.gate.Withhold(context.Background(), s.ID, s.Tool, *id) // else the evidence errs towards "it ran"
 	}
 }
 

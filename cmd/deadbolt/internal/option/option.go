@@ -66,8 +66,13 @@ func Add(fs *pflag.FlagSet, kind Kind, name, usage string, parse func(string) er
 // Type returns the flag's kind.
 func (v *Value) Type() string { return string(v.kind) }
 
-// String returns what was given.
-func (v *Value) String() string { return strings.Join(v.Given, ",") }
+// String returns what was given: for a kind that takes one value, the last.
+func (v *Value) String() string {
+	if len(v.Given) > 1 && !v.kind.Collects() {
+		return v.Given[len(v.Given)-1]
+	}
+	return strings.Join(v.Given, ",")
+}
 
 // GetSlice returns what was given.
 func (v *Value) GetSlice() []string { return v.Given }
