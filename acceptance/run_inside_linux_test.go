@@ -2,6 +2,8 @@ package acceptance_test
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
+	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/hostile"
 )
 
 const noNamespaces = 77
@@ -89,5 +92,31 @@ func TestOnAFullDiskDoctorFailsAndStoppedRunsAreNotLost(t *testing.T) {
 			deadbolt doctor >&2; echo "doctor: $?"
 			deadbolt ps --all | grep -o 'lost\|completed (3)'
 			deadbolt wait job; echo "wait: $?"`).Wait().StdoutIs("doctor: 1\ncompleted (3)\nwait: 3\n")
+	})
+}
+
+// asker sends one line to a socket, and prints the answer.
+var asker = harness.NewRole("control-asker", func(args []string) int {
+	conn, err := net.Dial("unix", args[0])
+	if err != nil {
+		return 1
+	}
+	fmt.Fprintln(conn, args[1])
+	_, _ = io.Copy(os.Stdout, conn) // a refusal may come as a reset
+	return 0
+})
+
+// An abstract address has no permissions, so the supervisor has to check.
+func TestOnlyItsOwnUserIsAnsweredByASupervisor(t *testing.T) {
+	under(t, rootSettings[1:2], func(t *testing.T, r rig) {
+		run := r.startTree("", hostile.Script(1, `basename "$DEADBOLT_SOCK" .gate >name; nap`))
+		ask := func(w *harness.World, request string) harness.Result {
+			return w.Sh(shellWords(w.Play(asker, "@deadbolt/"+r.Await("name")+".ctl", request))).Exits(0)
+		}
+		ask(harness.New(t, harness.Unprivileged), `{"Stop":{}}`).StdoutIs("")
+		ask(r.World, `{"Version":1000,"Sync":true}`).StdoutHas("version 1000")
+		run.alive("after requests that are refused")
+		ask(r.World, `{"Version":1000,"Novel":true,"Stop":{}}`).StdoutHas(`"proved":true`)
+		run.ends(exitStopped)
 	})
 }

@@ -14,19 +14,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/stoptree"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
-
-// selects is the gate's selection, for when the gate cannot be asked.
-func selects(f admission.Filter, host string, labels map[string]string) bool {
-	for key, want := range f.Labels {
-		if value, ok := labels[key]; !ok || value != want {
-			return false
-		}
-	}
-	return f.Host == "" || f.Host == host
-}
 
 // Kill ends runs and their descendants, and returns when their processes are
 // gone. The zero store means that of [FindStore].
@@ -92,7 +81,7 @@ func (k *killing) run() (stop outcome.Stop, err error) {
 	}
 	stop.ID, stop.Shared = k.id, k.store.Shared()
 
-	repaired := time.After(repairedWithin)
+	began := time.Now()
 	killed, err := k.tellAndCommit(entries)
 	k.stopAmong(entries, k.chosen)
 	if err == nil {
@@ -107,7 +96,7 @@ func (k *killing) run() (stop outcome.Stop, err error) {
 		stop.Silent = k.awaitOwners(k.stopLateComers(killed))
 	} else if errors.Is(err, admission.ErrUnavailable) {
 		// The registry is all there is to go by, and entries may have been swept from it.
-		<-repaired
+		protocol.Sleep(k.ctx, repairedWithin-time.Since(began))
 		entries, _ = k.list()
 		k.stopAmong(entries, k.chosen)
 	}
@@ -143,14 +132,6 @@ func (k *killing) failure(stop outcome.Stop, err error) error {
 func (k *killing) list() (open, closed []registry.Entry) {
 	open, closed, k.listErr = registry.List(k.store.Key())
 	return open, closed
-}
-
-// chosen reports whether the target includes e's tree.
-func (k *killing) chosen(e registry.Entry) bool {
-	if k.target.Halt || k.target.All || k.target.Selection() {
-		return k.target.Halt || selects(k.target.Filter(), e.Host, e.Labels)
-	}
-	return concerns(e, k.id)
 }
 
 // crowd is a number of supervisors whose own commits could hold up a kill's.
@@ -195,24 +176,6 @@ func (k *killing) tellAndCommit(entries []registry.Entry) (killed admission.Kill
 	return killed, err
 }
 
-// concerns reports whether e is a tree of run id or of a descendant.
-func concerns(e registry.Entry, id string) bool {
-	return e.Run == id || slices.Contains(e.Ancestors, id)
-}
-
-// outermost drops the entries whose trees are part of another's.
-func outermost(entries []registry.Entry) []registry.Entry {
-	return slices.DeleteFunc(slices.Clone(entries), func(e registry.Entry) bool {
-		return slices.ContainsFunc(entries, func(outer registry.Entry) bool { return e.Inside(outer) && !outer.Lost() })
-	})
-}
-
-// unrecorded is a tree whose own deadbolt processes cannot record its end.
-type unrecorded struct {
-	entry  registry.Entry
-	report outcome.Report
-}
-
 func (k *killing) open(ctx context.Context) (gate *admission.Gate, err error) {
 	k.opening.Lock()
 	defer k.opening.Unlock()
@@ -228,40 +191,6 @@ func (k *killing) close() {
 	}
 }
 
-// resolve finds the id that ref stands for. The registry stands in for a store
-// that does not answer.
-func (k *killing) resolve(ref string, entries []registry.Entry) (string, error) {
-	var named []string
-	for _, e := range entries {
-		if e.Run == ref {
-			return ref, nil
-		} else if e.Name == ref && ref != "" && !slices.Contains(named, e.Run) {
-			named = append(named, e.Run)
-		}
-	}
-	ctx := k.ctx
-	if len(named) > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, stoptree.AnswerWithin)
-		defer cancel()
-	}
-	var run admission.Run
-	gate, err := k.open(ctx)
-	if err == nil {
-		run, err = gate.Find(ctx, ref)
-	}
-	switch {
-	case err == nil && (run.ID == ref || run.Live() || len(named) != 1):
-		return run.ID, nil
-	case len(named) == 0 || errors.Is(err, admission.ErrBadRequest):
-		return "", err
-	case len(named) > 1:
-		message := fmt.Sprintf("%d runs are named %s; give one of their ids: %s", len(named), ref, strings.Join(named, ", "))
-		return "", protocol.GateError(admission.CodeBadRequest, message)
-	}
-	return named[0], nil
-}
-
 func (k *killing) commit() (admission.Killed, error) {
 	gate, err := k.open(k.ctx)
 	switch {
@@ -275,78 +204,4 @@ func (k *killing) commit() (admission.Killed, error) {
 		return gate.KillAll(k.ctx)
 	}
 	return gate.Kill(k.ctx, k.id)
-}
-
-// covered reports whether e's tree is, or is part of, one that is being stopped.
-func (k *killing) covered(e registry.Entry) bool {
-	return slices.ContainsFunc(k.told, func(told registry.Entry) bool {
-		return told.Supervisor == e.Supervisor || e.Inside(told) && !told.Lost()
-	})
-}
-
-func (k *killing) stopAmong(entries []registry.Entry, chosen func(registry.Entry) bool) {
-	entries = slices.DeleteFunc(slices.Clone(entries), func(e registry.Entry) bool { return !chosen(e) || k.covered(e) })
-	for _, e := range outermost(entries) {
-		k.told = append(k.told, e)
-		k.stop(e)
-	}
-}
-
-func (k *killing) ending() protocol.Ending {
-	end := protocol.Ending{Reason: outcome.Killed, Now: k.target.Now, Committed: true}
-	if k.target.Halt {
-		end.Reason = outcome.Halted
-	}
-	return end
-}
-
-func (k *killing) stop(e registry.Entry) {
-	told := make(chan struct{})
-	k.stopping.Go(func() {
-		fetch := func() *outcome.Report {
-			gate, _ := k.open(k.ctx) // without it, the tree is stopped by force
-			return storedReport(k.ctx, gate, e)
-		}
-		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, fetch)
-		if report.ID != "" {
-			k.note(e, report, recorded)
-		}
-	})
-	// The first supervisor hears before the store is opened. With many trees, the
-	// one commit that closes all their gates should not wait for each.
-	if len(k.told) == 1 {
-		<-told
-	}
-}
-
-func (k *killing) note(e registry.Entry, report outcome.Report, recorded bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.reports = append(k.reports, report)
-	k.forced = k.forced || report.StartedAt.IsZero() // which only a supervisor knows
-	if !recorded {
-		k.unrecorded = append(k.unrecorded, unrecorded{e, report})
-	}
-}
-
-// recordTheRest records the ends that nobody else can. A tree with survivors stays in
-// the registry, for the next kill.
-func (k *killing) recordTheRest() {
-	for _, u := range k.unrecorded {
-		recorded := u.entry.Attached || k.gate != nil && recorder.RecordOutcome(k.ctx, k.gate, u.entry, u.report) == nil
-		switch {
-		case u.entry.Elsewhere():
-			continue
-		case len(u.report.Survivors) > 0:
-			u.entry.Keep(protocol.Survivors(u.report))
-			continue
-		case recorded:
-			u.entry.Remove()
-		default:
-			u.entry.Close(u.report.Encode())
-		}
-		// A frozen guard reaps nothing, so the PIDs inside may not be free yet.
-		open, _ := k.list()
-		recorder.RemoveInside(u.entry, open)
-	}
 }

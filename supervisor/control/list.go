@@ -95,11 +95,7 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 			unreadable = errors.Join(unreadable, fmt.Errorf("run %s has processes, but cannot be listed: %w", id, err))
 		}
 	}
-	for _, e := range closed {
-		if at, listed := findRun(runs, e.Run); listed {
-			supplyOutcome(&runs[at], e)
-		}
-	}
+	recorder.SupplyOutcomes(runs, closed)
 	table, err := procgroup.ReadTable()
 	if err != nil {
 		return nil, err
@@ -117,15 +113,6 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 	}
 	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	return statuses, unreadable
-}
-
-// supplyOutcome ends run with the report in its closed entry, if the store has none.
-func supplyOutcome(run *admission.Run, closed registry.Entry) {
-	owner, _ := supervisorOf(*run)
-	report, err := outcome.DecodeReport(closed.Outcome)
-	if err == nil && run.Outcome == nil && owner.Supervisor == closed.Supervisor {
-		run.State, run.EndedAt, run.Outcome = admission.StateKilled, report.EndedAt, closed.Outcome
-	}
 }
 
 func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table) Status {

@@ -24,9 +24,9 @@ func TestARequestIsRefusedUnlessWhollyUnderstood(t *testing.T) {
 
 func TestAStopOfAnyVersionIsTaken(t *testing.T) {
 	for _, line := range []string{
-		`{"Stop":{"Reason":"\"halted\"","Now":true}}`,
-		`{"Version":1000,"Why":[],"Stop":{"Reason":"\"halted\"","Softly":1,"Now":true}}`,
-		`{"Version":"next","Stop":{"Reason":"\"halted\"","Now":true}}`,
+		`{"Stop":{"Reason":"halted","Now":true}}`,
+		`{"Version":1000,"Why":[],"Stop":{"Reason":"halted","Softly":1,"Now":true}}`,
+		`{"Version":"next","Stop":{"Reason":"halted","Now":true}}`,
 	} {
 		req, err := DecodeRequest([]byte(line))
 		if err != nil || req.Stop == nil || req.Stop.Reason != outcome.Halted || !req.Stop.Now {

@@ -4,6 +4,7 @@ package recorder
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -204,6 +205,21 @@ func ListTrees(ctx context.Context, gate *admission.Gate) (open, closed []regist
 	open, closed, err = registry.List(gate.Paths().Key())
 	RecordLate(ctx, gate, closed)
 	return open, closed, err
+}
+
+// SupplyOutcomes ends each run that lacks an outcome with the one in its closed entry.
+func SupplyOutcomes(runs []admission.Run, closed []registry.Entry) {
+	for _, e := range closed {
+		report, err := outcome.DecodeReport(e.Outcome)
+		at := slices.IndexFunc(runs, func(run admission.Run) bool { return run.ID == e.Run && run.Outcome == nil })
+		if err != nil || at < 0 {
+			continue
+		}
+		run := &runs[at]
+		if owner, _ := registry.Decode(run.Owner); owner.Supervisor == e.Supervisor {
+			run.State, run.EndedAt, run.Outcome = admission.StateKilled, report.EndedAt, e.Outcome
+		}
+	}
 }
 
 // RecordOutcome stores the report of entry's run. It also stores one for each run
