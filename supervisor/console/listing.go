@@ -14,6 +14,7 @@ type listing struct {
 	at       time.Time
 	runs     []admission.Run // as they were just before
 	statuses []control.Status
+	trouble  string // why some processes may be missing from statuses
 }
 
 // list lists the runs. Processes take most of the time and most changes are only a
@@ -29,10 +30,13 @@ func (c *Console) list(ctx context.Context, filter admission.Filter, mayReuse bo
 		return last.withBudgets(runs), nil
 	}
 	statuses, err := control.List(ctx, c.config.Gate, filter)
-	if err != nil {
+	if err != nil && statuses == nil {
 		return nil, err
 	}
-	l := &listing{time.Now(), runs, statuses}
+	l := &listing{at: time.Now(), runs: runs, statuses: statuses}
+	if err != nil {
+		l.trouble = admission.Printable(err.Error())
+	}
 	c.latest.Store(l)
 	return l, nil
 }
@@ -61,5 +65,5 @@ func (l *listing) withBudgets(runs []admission.Run) *listing {
 			s.Calls, s.MaxCalls, s.Spend, s.SpendCap = run.Calls, run.Policy.MaxCalls, run.Spend, run.Policy.SpendCap
 		}
 	}
-	return &listing{l.at, runs, statuses}
+	return &listing{l.at, runs, statuses, l.trouble}
 }

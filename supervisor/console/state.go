@@ -27,7 +27,8 @@ const (
 type state struct {
 	admission.Info
 	Now      time.Time                `json:"now"`
-	Measured time.Time                `json:"measured"` // when the processes were read
+	Measured time.Time                `json:"measured"`         // when the processes were read
+	Trouble  string                   `json:"trouble,omitzero"` // why some of them may be missing
 	Store    string                   `json:"store"`
 	Shared   bool                     `json:"shared"` // between hosts
 	Runs     []run                    `json:"runs"`   // that are live or may have processes, oldest first
@@ -68,7 +69,7 @@ func (c *Console) state(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Measured = l.at
+	s.Measured, s.Trouble = l.at, l.trouble
 	s.Runs, s.Ended = c.splitByState(l.statuses)
 	return s, nil
 }

@@ -4,6 +4,7 @@
  * @typedef {object} State
  * @property {string} now
  * @property {string} measured
+ * @property {string} [trouble]
  * @property {string} store
  * @property {boolean} shared
  * @property {number} last_seq
@@ -34,7 +35,7 @@
  * @property {{exit_code: number}} [report]
  * @property {string} [stop]
  *
- * @typedef {{pid: number, depth: number, name: string, cpu_seconds: number, memory_bytes: number}} Process
+ * @typedef {{pid: number, depth: number, name: string, cpu_seconds: number, memory_bytes: number, unmeasured?: boolean}} Process
  *
  * @typedef {object} Request
  * @property {string} request_id

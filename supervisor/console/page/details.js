@@ -90,9 +90,10 @@ function createProcess() {
   const element = stamp("process");
   return {
     element,
-    update({ name, pid, depth, cpu_seconds, memory_bytes }) {
+    update({ name, pid, depth, cpu_seconds, memory_bytes, unmeasured }) {
       element.style.setProperty("--depth", String(Math.min(depth, deepest)));
-      [name, String(pid), cpuTime(cpu_seconds), size(memory_bytes)].forEach((text, i) => setText(element.children[i], text));
+      const usage = unmeasured ? ["unknown", "unknown"] : [cpuTime(cpu_seconds), size(memory_bytes)];
+      [name, String(pid), ...usage].forEach((text, i) => setText(element.children[i], text));
     },
   };
 }

@@ -25,6 +25,8 @@ function show(state) {
   document.title = state.pending.length ? `(${state.pending.length}) deadbolt` : "deadbolt";
   setText(find("#store"), state.store);
   setText(find("#halt-reason"), state.halt_reason ? `Reason: ${state.halt_reason}` : "");
+  setText(find("#incomplete"), `Some processes may be missing below: ${state.trouble ?? ""}`);
+  find("#incomplete").hidden = !state.trouble;
   find("#halted").hidden = !state.halted;
   find("#halt").hidden = state.halted;
   find("main").hidden = false;

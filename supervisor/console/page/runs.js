@@ -151,8 +151,9 @@ function createRow(row) {
     showBudget(calls, run.calls, run.max_calls, String);
     showBudget(spend, run.spend_usd, run.spend_cap_usd, dollars);
     if (run.state === "unreadable") for (const cell of [calls, spend]) setText(cell.children[1], "unknown");
-    setText(cpu, run.processes.length ? meter(row.measured, run.cpu_seconds) : "–");
-    setText(memory, run.processes.length ? size(run.memory_bytes) : "–");
+    const measured = run.processes.length > 0 && !run.processes.some((process) => process.unmeasured);
+    setText(cpu, measured ? meter(row.measured, run.cpu_seconds) : "–");
+    setText(memory, measured ? size(run.memory_bytes) : "–");
 
     const live = run.state === "active" || run.state === "paused";
     const verb = run.state === "paused" ? "Resume" : "Pause";
