@@ -1,6 +1,7 @@
 package mcpbundle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -77,12 +78,7 @@ func (c *Config) read(path string) error {
 	if json.Unmarshal(members["args"], &args) == nil && slices.Contains(args, nil) {
 		return errors.New("args holds a null; every argument must be a string")
 	}
-	for _, check := range []func() error{c.checkRun, c.checkPolicy, c.checkCommand} {
-		if err := check(); err != nil {
-			return err
-		}
-	}
-	return c.checkStore(path)
+	return cmp.Or(c.checkRun(), c.checkPolicy(), c.checkCommand(), c.checkStore(path))
 }
 
 func (c *Config) checkRun() error {
@@ -114,21 +110,7 @@ func (c *Config) checkPolicy() error {
 		Tools: c.Tools, Dest: c.Destinations, Irreversible: c.Irreversible, SpendCap: &spendCap,
 		OfflineTools: append([]string{}, c.OfflineTools...), // set even if left out, to clear an earlier launch's
 	}
-	if err := c.policy.Validate(); err != nil {
-		return err
-	}
-	// A misspelled irreversible tool would leave the real one unguarded.
-	for _, tool := range slices.Concat(c.OfflineTools, c.Irreversible) {
-		if !slices.ContainsFunc(c.Tools, func(listed string) bool { return covers(listed, tool) }) {
-			return fmt.Errorf("%q is in offline_tools or irreversible_tools, but not in tools", tool)
-		}
-	}
-	return nil
-}
-
-func covers(pattern, tool string) bool {
-	prefix, wild := strings.CutSuffix(pattern, "*")
-	return pattern == tool || wild && strings.HasPrefix(tool, prefix)
+	return c.policy.Validate()
 }
 
 func (c *Config) checkCommand() error {

@@ -16,8 +16,11 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
 
-// listPatience is how long a server has to list all its tools.
-const listPatience = 15 * time.Second
+// The limits of a server's list of tools, over all its pages.
+const (
+	listPatience = 15 * time.Second
+	maxTools     = 1 << 16
+)
 
 // checkLimits returns an error if a misspelt limit might let the tool of m through.
 //
@@ -104,6 +107,8 @@ func (p *proxy) listTools(m mcpwire.Message) (names []string, err error) {
 		switch {
 		case err != nil || page.Result.Tools == nil:
 			return nil, errors.New("its answer to tools/list is no list of tools")
+		case len(names) > maxTools:
+			return nil, fmt.Errorf("it lists over %d", maxTools)
 		case page.Result.NextCursor != "":
 			params["cursor"] = page.Result.NextCursor
 		case len(names) == 0:

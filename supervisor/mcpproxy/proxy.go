@@ -109,7 +109,7 @@ func Serve(ctx context.Context, cfg Config) error {
 	p.await = p.gate.Await
 	defer p.startWarnings()()
 	defer p.clientGone.set()
-	p.client = lineWriter{out: cfg.Out, broken: p.clientGone.set}
+	p.client = lineWriter{out: cfg.Out, broken: func(error) { p.clientGone.set() }}
 	p.forwarding, p.endForwarding = context.WithCancelCause(ctx)
 	defer p.endForwarding(nil)
 

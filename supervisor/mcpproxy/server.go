@@ -44,7 +44,7 @@ func (p *proxy) startServer(ctx context.Context) (*server, error) {
 	job, err := supervisor.Start(context.WithoutCancel(ctx), run)
 	if err == nil {
 		input := serverInput{file: toServer, clientInput: p.In, patience: exitWait + p.grace()}
-		p.server = lineWriter{out: input, broken: func() { p.endForwarding(nil) }}
+		p.server = lineWriter{out: input, broken: p.endForwarding}
 		p.stopping = job.Stopping()
 		if run.IdleTimeout != 0 { // The supervisor must see a held call, or it would take the wait for idleness.
 			p.await = job.Client().Await
@@ -130,6 +130,9 @@ func (p *proxy) supervise(ctx context.Context, s *server) (code string, err erro
 // on top of that while it works on a call. It reports whether the time ran out.
 func (p *proxy) stopServer(ctx context.Context, s *server, relayed <-chan struct{}) (forced bool) {
 	limit := time.Now().Add(exitWait + p.grace())
+	if errors.Is(context.Cause(p.forwarding), os.ErrDeadlineExceeded) { // it has had that time, and read nothing
+		limit = time.Now()
+	}
 	for wait := exitWait; ; wait = 20 * time.Millisecond {
 		select {
 		case <-s.Stopping():

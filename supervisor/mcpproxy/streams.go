@@ -17,7 +17,7 @@ import (
 type lineWriter struct {
 	mu     sync.Mutex
 	out    io.Writer
-	broken func() // called after each failed write
+	broken func(error) // called after each failed write
 }
 
 func (w *lineWriter) send(line []byte) {
@@ -29,7 +29,7 @@ func (w *lineWriter) send(line []byte) {
 func (w *lineWriter) sendLocked(line []byte) (written int) {
 	written, err := w.out.Write(line)
 	if err != nil {
-		w.broken()
+		w.broken(err)
 	}
 	return written
 }
@@ -90,27 +90,18 @@ type serverOutput struct {
 // finish makes Read end the stream once it has run dry.
 func (o *serverOutput) finish() {
 	o.treeGone.Store(true)
-	_ = o.file.SetReadDeadline(time.Now()) // wakes Read; pipes always take deadlines
+	_ = o.file.SetReadDeadline(time.Now().Add(quietLimit)) // for a Read that is waiting; pipes always take deadlines
 }
 
 func (o *serverOutput) Read(p []byte) (int, error) {
-	if !o.treeGone.Load() {
-		n, err := o.file.Read(p)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return n, err
-		}
+	if o.treeGone.Load() {
+		_ = o.file.SetReadDeadline(time.Now().Add(quietLimit))
 	}
-	for {
-		deadline := time.Now().Add(quietLimit)
-		_ = o.file.SetReadDeadline(deadline)
-		n, err := o.file.Read(p)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return n, err
-		}
-		if time.Now().After(deadline) { // and not finish's wake-up, come late
-			return 0, io.EOF
-		}
+	n, err := o.file.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = io.EOF
 	}
+	return n, err
 }
 
 // watchClient notices a client that has gone while something else holds its input open.
