@@ -102,7 +102,7 @@ func TestGrantLife(t *testing.T) {
 	f.fails(approve(a), CodeBadRequest)
 
 	f.admits("kid", "pay", CodeNeedsHuman)
-	f.fails(f.Approve(ctx, "kid", "pay"), CodeBadRequest)
+	f.fails(f.Operator().Approve(ctx, "kid", "pay"), CodeBadRequest)
 	for _, change := range []func(*Action){
 		func(a *Action) { a.Arguments = []byte(`{"to":"y","n":1}`) }, func(a *Action) { a.Run = "kid" },
 		func(a *Action) { a.Dest = new("x") }, func(a *Action) { a.ExpiresAt++ }, func(a *Action) { a.Nonce = "n" },
@@ -123,11 +123,11 @@ func TestGrantLife(t *testing.T) {
 	}
 
 	revoked, late := action("a", time.Minute), action("a", time.Second)
-	f.ok(errors.Join(approve(revoked), approve(late), f.RevokeAction(ctx, "a", revoked.Nonce), f.RevokeAction(ctx, "a", a.Nonce)))
-	f.fails(f.RevokeAction(ctx, "a", "other"), CodeNotFound)
+	f.ok(errors.Join(approve(revoked), approve(late), f.Operator().RevokeAction(ctx, "a", revoked.Nonce), f.Operator().RevokeAction(ctx, "a", a.Nonce)))
+	f.fails(f.Operator().RevokeAction(ctx, "a", "other"), CodeNotFound)
 	f.clock.pass(time.Second)
 	f.decides(Request{Action: revoked}, CodeNeedsHuman)
 	f.decides(Request{Action: late}, CodeNeedsHuman)
-	f.ok(f.RequireExact(ctx, "a", "pay", false))
+	f.ok(f.Operator().RequireExact(ctx, "a", "pay", false))
 	f.admits("kid", "pay", allow)
 }

@@ -17,11 +17,10 @@ type (
 // Dollar is one dollar.
 const Dollar = policy.Dollar
 
-// TEMPORARY: use package policy.
+// Limits of package policy.
 const (
 	MaxMoney      = policy.MaxMoney
 	MaxActionSize = policy.MaxActionSize
-	UnknownDest   = policy.UnknownDest
 )
 
 // ParseMoney is [policy.ParseMoney].

@@ -57,18 +57,6 @@ func newCallID() string { return shortID("call-") }
 // prepare does the checks that need no store.
 func (c Caller) prepare(req Request) *attempt {
 	a := &attempt{Request: req, Caller: c}
-	if req.Secret != "" { // TEMPORARY
-		a.secret = &req.Secret
-	}
-	if req.DestUnknown {
-		a.Dest = new(policy.UnknownDest)
-	}
-	if req.CostUnknown {
-		a.Unread.Cost = "its amount is not valid"
-	}
-	if req.ArgumentsTooLarge {
-		a.Unread.Arguments = "it is too large to review"
-	}
 	var badAction, badID error
 	if req.Action != nil {
 		a.Run, a.Tool = req.Action.Run, req.Action.Tool

@@ -18,16 +18,18 @@ import (
 
 func (f *fixture) claim(c Claim) Claimed { return must(f.Claim(f.t.Context(), c)) }
 
-func (f *fixture) standing(id string) Standing { return must(f.Standing(f.t.Context(), id)) }
+func (f *fixture) standing(id string) Standing {
+	return must(f.Supervision().Standing(f.t.Context(), id))
+}
 
 func TestClaimKeepEnd(t *testing.T) {
 	f, ctx := setup(t), t.Context()
 	c := f.claim(Claim{Name: "nightly", Tool: "read", Policy: Policy{Tools: list("read")}, Owner: []byte(`{"pid":7}`)})
 	id := c.Run.ID
-	f.decides(Request{Run: id, Tool: "read", Secret: c.Secret}, allow)
-	f.decides(Request{Run: id, Tool: "rm", Secret: c.Secret}, CodePurposeExceeded)
+	f.decidesAs(c.Secret, Request{Run: id, Tool: "read"}, allow)
+	f.decidesAs(c.Secret, Request{Run: id, Tool: "rm"}, CodePurposeExceeded)
 	f.claim(Claim{ID: "inner", Parent: id})
-	f.fails(errOf(f.Admit(ctx, Request{Run: "inner", Tool: "read", Secret: c.Secret})), CodeUnauthorized)
+	f.fails(errOf(f.As(c.Secret).Admit(ctx, Request{Run: "inner", Tool: "read"})), CodeUnauthorized)
 	for range 3 {
 		f.clock.pass(50 * time.Second)
 		f.ok(f.Keep(ctx, id))
@@ -45,7 +47,7 @@ func TestClaimKeepEnd(t *testing.T) {
 		t.Errorf("after the outcome: %+v", killed)
 	}
 	f = f.restart()
-	if r := must(f.Find(ctx, "nightly")); r.ID != id || r.State != StateKilled || r.Reason != ReasonCompleted || string(r.Outcome) != `{"exit":0}` {
+	if r := must(f.Operator().Find(ctx, "nightly")); r.ID != id || r.State != StateKilled || r.Reason != ReasonCompleted || string(r.Outcome) != `{"exit":0}` {
 		t.Errorf("run: %+v", r)
 	}
 	if s := f.standing("inner"); s.Over != CodeKilled || s.Reason != ReasonParentEnded {
@@ -199,17 +201,17 @@ func TestFindByName(t *testing.T) {
 	f.clock.pass(time.Minute)
 	f.claim(Claim{ID: "a", Name: "job"})
 	f.claim(Claim{ID: "b", Name: "job"})
-	if err := errOf(f.Find(ctx, "job")); !errors.Is(err, ErrBadRequest) || !strings.Contains(err.Error(), "a, b") {
+	if err := errOf(f.Operator().Find(ctx, "job")); !errors.Is(err, ErrBadRequest) || !strings.Contains(err.Error(), "a, b") {
 		t.Errorf("two live runs: %v", err)
 	}
 	for _, id := range list("b", "a") {
 		f.clock.pass(time.Second)
 		must(f.End(ctx, id, Ending{Outcome: []byte("{}")}))
-		if r := must(f.Find(ctx, "job")); r.ID != "a" {
+		if r := must(f.Operator().Find(ctx, "job")); r.ID != "a" {
 			t.Errorf("after %s ended, found %s", id, r.ID)
 		}
 	}
-	f.fails(errOf(f.Find(ctx, "other")), CodeNotFound)
+	f.fails(errOf(f.Operator().Find(ctx, "other")), CodeNotFound)
 }
 
 func TestWatch(t *testing.T) {

@@ -169,6 +169,21 @@ func (g *Gate) Watch(ctx context.Context, id string) (<-chan struct{}, error) {
 	return notices, unavailable(err)
 }
 
+// Hold calls f while no other writer, in any process, is in the middle of a
+// change. A process that f freezes therefore holds no lock on the store.
+// f must be quick, and must not call the Gate. On a shared store Hold just calls
+// f, since the server takes the locks from a writer that has gone silent.
+func (g *Gate) Hold(ctx context.Context, f func()) error {
+	if g.paths.Shared() {
+		f()
+		return nil
+	}
+	return g.update(ctx, store.Urgent, func(*txn) error {
+		f()
+		return nil
+	})
+}
+
 // Quiesce calls f at a moment when no Gate of this process holds a lock, and
 // lets none take one until f returns.
 //

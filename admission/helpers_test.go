@@ -139,6 +139,14 @@ func (f *fixture) decides(req admission.Request, want admission.Code) admission.
 	return d
 }
 
+func (f *fixture) decidesAs(secret string, req admission.Request, want admission.Code) {
+	f.t.Helper()
+	d, err := f.As(secret).Admit(f.t.Context(), req)
+	if err != nil || d.Code != want || d.Allowed != (want == allow) {
+		f.t.Fatalf("%s %s: got %+v, %v; want code %q", req.Run, req.Tool, d, err, want)
+	}
+}
+
 func (f *fixture) admits(run, tool string, want admission.Code) admission.Decision {
 	f.t.Helper()
 	return f.decides(admission.Request{Run: run, Tool: tool}, want)

@@ -38,7 +38,7 @@ func TestApprovalPassesOneIdenticalCall(t *testing.T) {
 	for _, change := range []func(*Request){
 		func(r *Request) { r.Arguments = []byte(`{"n":9007199254740992,"to":"x"}`) }, func(r *Request) { r.Arguments = nil },
 		func(r *Request) { r.Dest = new("") }, func(r *Request) { r.Cost = 1 }, func(r *Request) { r.Run = "kid" },
-		func(r *Request) { r.Tool = "pay2" }, func(r *Request) { r.ArgumentsTooLarge = true },
+		func(r *Request) { r.Tool = "pay2" }, func(r *Request) { r.Unread.Arguments = "it is too large to review" },
 	} {
 		changed := call(shown)
 		change(&changed)
@@ -62,7 +62,7 @@ func TestApprovalPassesOneIdenticalCall(t *testing.T) {
 
 func TestInboxAndExactActions(t *testing.T) {
 	f, ctx := guarded(t), t.Context()
-	f.ok(f.RequireExact(ctx, "a", "pay", true))
+	f.ok(f.Operator().RequireExact(ctx, "a", "pay", true))
 	if d := f.admits("a", "pay", CodeNeedsHuman); d.RequestID != "" {
 		t.Error("an exact-only call cannot be approved without its arguments")
 	}

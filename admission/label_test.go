@@ -84,7 +84,7 @@ func TestAnyTextIsStoredAsItIs(t *testing.T) {
 	if r := must(f.another().InboxRequest(ctx, id)); *r.Dest != odd || string(r.Arguments) != `{"q":"'\\?"}` {
 		t.Errorf("%+v", r)
 	}
-	if s := must(f.Standing(ctx, odd+"\xff")); s.Over != CodeNoLease {
+	if s := must(f.Supervision().Standing(ctx, odd+"\xff")); s.Over != CodeNoLease {
 		t.Errorf("%+v", s)
 	}
 	must(f.Halt(ctx, odd))

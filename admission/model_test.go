@@ -201,7 +201,7 @@ func (tr *trial) step() (what string, got, want Code) {
 	case n < 80:
 		return operate("clip", f.Clip(ctx, id, tool), func() Code { r.clips = append(r.clips, tool); return "" })
 	case n < 81:
-		return operate("require", f.RequireExact(ctx, id, tool, true), func() Code { r.exact[tool] = true; return "" })
+		return operate("require", f.Operator().RequireExact(ctx, id, tool, true), func() Code { r.exact[tool] = true; return "" })
 	case n < 86:
 		return operate("resume", f.Resume(ctx, id), func() Code {
 			if r.over(now) != "" {
@@ -213,7 +213,7 @@ func (tr *trial) step() (what string, got, want Code) {
 			return ""
 		})
 	case n < 91:
-		return operate("approve", f.Approve(ctx, id, tool), func() Code {
+		return operate("approve", f.Operator().Approve(ctx, id, tool), func() Code {
 			if slices.ContainsFunc(r.line(), func(a *modelRun) bool { return a.exact[tool] }) {
 				return CodeBadRequest
 			}

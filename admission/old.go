@@ -11,7 +11,6 @@ func (g *Gate) Unless(stop context.Context) Caller { return g.Supervision().Unle
 func (g *Gate) Standing(ctx context.Context, id string) (Standing, error) {
 	return g.Supervision().Standing(ctx, id)
 }
-func (g *Gate) Hold(ctx context.Context, f func()) error { return g.Supervision().Hold(ctx, f) }
 func (g *Gate) Hurry(ctx context.Context, ids ...string) error {
 	return g.Supervision().Hurry(ctx, ids...)
 }

@@ -91,7 +91,7 @@ func (o order) carryOut(g *Gate) string {
 	case "claim":
 		return string(codeOf(errOf(g.Claim(ctx, Claim{ID: o.Run}))))
 	case "approve":
-		return string(codeOf(g.Approve(ctx, o.Run, o.Tool)))
+		return string(codeOf(g.Operator().Approve(ctx, o.Run, o.Tool)))
 	case "grant":
 		return string(codeOf(g.ApproveAction(ctx, o.Action, o.Action.Fingerprint())))
 	}
@@ -167,7 +167,7 @@ func TestRacesBetweenProcesses(t *testing.T) {
 	expect("a limit of 20", 20, func(i int) order { return order{Op: "race", Run: fmt.Sprint("nested", i), Tool: "x", Times: 56} })
 
 	f.root("once", Policy{Irreversible: list("*")})
-	f.ok(f.Approve(ctx, "once", "rm"))
+	f.ok(f.Operator().Approve(ctx, "once", "rm"))
 	expect("an approval", 1, func(int) order { return order{Op: "race", Run: "once", Tool: "rm", Times: 10} })
 
 	id := f.admits("once", "send", CodeNeedsHuman).RequestID

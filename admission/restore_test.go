@@ -31,7 +31,7 @@ func TestLostLogForgetsNoLimit(t *testing.T) {
 		"pause":    func(f *fixture) error { return f.Pause(ctx, "a") },
 		"policy":   func(f *fixture) error { return f.SetPolicy(ctx, "a", Policy{Tools: list()}) },
 		"decision": func(f *fixture) error { return errOf(f.Admit(ctx, Request{Run: "a", Tool: "x", Cost: 1})) },
-		"approve":  func(f *fixture) error { return f.Approve(ctx, "a", "rm") },
+		"approve":  func(f *fixture) error { return f.Operator().Approve(ctx, "a", "rm") },
 		"": func(f *fixture) error { // only what a power cut can take
 			id := f.claim(Claim{Policy: Policy{Tools: list()}}).Run.ID
 			return errOf(f.End(ctx, id, Ending{Reason: ReasonCompleted, Outcome: []byte("{}")}))

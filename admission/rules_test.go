@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	. "github.com/deadbolt-supervisor/deadbolt/admission" //nolint:revive // the tests read as the rules do
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 func TestDestinations(t *testing.T) {
@@ -84,9 +85,9 @@ func TestBudgets(t *testing.T) {
 	f.ok(f.SetPolicy(ctx, "kid", Policy{Prices: map[string]Money{"llm.*": 0}, Irreversible: list("pay")}))
 	f.decides(Request{Run: "kid", Tool: "llm.ask", Cost: Dollar}, allow)
 	f.decides(Request{Run: "kid", Tool: "llm.ask", Cost: 4 * Dollar}, allow)
-	f.decides(Request{Run: "kid", Tool: "x", CostUnknown: true}, CodeBadRequest)
+	f.decides(Request{Run: "kid", Tool: "x", Unread: policy.Unread{Cost: "it is negative"}}, CodeBadRequest)
 
-	f.ok(f.Approve(ctx, "kid", "pay"))
+	f.ok(f.Operator().Approve(ctx, "kid", "pay"))
 	tooDear := Request{Run: "kid", Tool: "pay", Cost: 3*Dollar + 1}
 	f.decides(tooDear, CodeSpendCap)
 	if e := must(f.Explain(ctx, tooDear)); e.Run != "top" || e.Rule != RuleSpendCap {
@@ -98,7 +99,7 @@ func TestBudgets(t *testing.T) {
 		t.Errorf("%+v", top)
 	}
 	want := []Tally{{"free", CodeSpendCap, 1, f.clock.in(0).UTC()}, {"llm.ask", "", 2, f.clock.in(0).UTC()}}
-	if got := must(f.TalliesOf(ctx, list("kid")))["kid"]; len(got) != 5 || !slices.Equal(got[:2], want) {
+	if got := must(f.Operator().TalliesOf(ctx, list("kid")))["kid"]; len(got) != 5 || !slices.Equal(got[:2], want) {
 		t.Errorf("%+v", got)
 	}
 	f.fails(errOf(f.Admit(ctx, Request{Run: "kid", Tool: "x", Cost: -1})), CodeBadRequest)
@@ -135,7 +136,7 @@ func TestTreeShapes(t *testing.T) {
 	}
 	f.fails(errOf(f.RegisterChild(ctx, "64", "65", "")), CodeBadRequest)
 	f.admits("64", "rm", CodePurposeExceeded)
-	if n := len(must(f.Lineage(ctx, "64"))); n != 65 || len(must(f.Runs(ctx, Filter{Under: "60"}))) != 5 {
+	if n := len(must(f.Supervision().Lineage(ctx, "64"))); n != 65 || len(must(f.Runs(ctx, Filter{Under: "60"}))) != 5 {
 		t.Errorf("a lineage of %d", n)
 	}
 
@@ -184,18 +185,17 @@ func TestCredentials(t *testing.T) {
 	f.fails(errOf(issue(RoleSupervisor, "a", "w")), CodeBadRequest)
 	f.fails(errOf(issue(RoleSupervisor, "kid", "x")), CodeBadRequest)
 	f.fails(errOf(issue(RoleSupervisor, "busy", "x")), CodeBadRequest)
-	f.fails(f.RevokeCredential(ctx, RoleAdmission, "s"), CodeNotFound)
+	f.fails(f.Operator().RevokeCredential(ctx, RoleAdmission, "s"), CodeNotFound)
 
 	before := must(f.Info(ctx)).LastSeq
-	for _, req := range []Request{
+	for _, req := range []struct{ Run, Secret string }{
 		{Run: "kid", Secret: worker}, {Run: "none", Secret: worker}, {Run: "a", Secret: keeper},
 		{Run: "a", Secret: "dbw1-" + keeper[5:]}, {Run: "a", Secret: worker + "0"},
 	} {
-		req.Tool = "x"
-		f.fails(errOf(f.Admit(ctx, req)), CodeUnauthorized)
+		f.fails(errOf(f.As(req.Secret).Admit(ctx, Request{Run: req.Run, Tool: "x"})), CodeUnauthorized)
 	}
-	f.fails(f.Renew(ctx, "a", worker), CodeUnauthorized)
-	f.fails(f.Renew(ctx, "a", ""), CodeUnauthorized)
+	f.fails(f.As(worker).Renew(ctx, "a"), CodeUnauthorized)
+	f.fails(f.As("").Renew(ctx, "a"), CodeUnauthorized)
 	f.fails(errOf(f.As("").Admit(ctx, Request{Run: "a", Tool: "x"})), CodeUnauthorized)
 	if must(f.Info(ctx)).LastSeq != before {
 		t.Error("a caller without a credential left a record")
@@ -203,16 +203,16 @@ func TestCredentials(t *testing.T) {
 	f.fails(errOf(f.As(worker).Admit(ctx, Request{Run: "a", Tool: "no\ttool"})), CodeBadRequest)
 
 	f.clock.pass(59 * time.Second)
-	f.ok(f.Renew(ctx, "a", keeper))
+	f.ok(f.As(keeper).Renew(ctx, "a"))
 	f.clock.pass(40 * time.Second)
 	f.admits("kid", "x", allow)
-	f.ok(f.RevokeCredential(ctx, RoleSupervisor, "s"))
-	f.fails(f.Renew(ctx, "a", keeper), CodeUnauthorized)
+	f.ok(f.Operator().RevokeCredential(ctx, RoleSupervisor, "s"))
+	f.fails(f.As(keeper).Renew(ctx, "a"), CodeUnauthorized)
 	must(f.Kill(ctx, "a"))
-	f.decides(Request{Run: "a", Tool: "x", Secret: worker}, CodeKilled)
+	f.decidesAs(worker, Request{Run: "a", Tool: "x"}, CodeKilled)
 	f.clock.pass(time.Second)
-	f.fails(f.Authenticate(ctx, RoleAdmission, worker, "a"), CodeUnauthorized)
-	if all := must(f.Credentials(ctx, RoleSupervisor)); len(all) != 1 || all[0].RevokedAt.IsZero() {
+	f.fails(f.As(worker).Authenticate(ctx, RoleAdmission, "a"), CodeUnauthorized)
+	if all := must(f.Operator().Credentials(ctx, RoleSupervisor)); len(all) != 1 || all[0].RevokedAt.IsZero() {
 		t.Errorf("%+v", all)
 	}
 	if f.ok(f.Close()); server == "" && (f.onDisk(worker[5:]) || f.onDisk(keeper[5:])) {
@@ -222,11 +222,11 @@ func TestCredentials(t *testing.T) {
 
 func TestCredentialFile(t *testing.T) {
 	f, ctx, path := setup(t), t.Context(), filepath.Join(t.TempDir(), "secret")
-	f.fails(errOf(f.IssueCredentialFile(ctx, RoleAdmission, "a", "c", time.Hour, path)), CodeNotFound)
+	f.fails(errOf(f.Operator().IssueCredentialFile(ctx, RoleAdmission, "a", "c", time.Hour, path)), CodeNotFound)
 	f.root("a", Policy{})
-	must(f.IssueCredentialFile(ctx, RoleAdmission, "a", "c", time.Hour, path))
-	f.fails(errOf(f.IssueCredentialFile(ctx, RoleAdmission, "a", "d", time.Hour, path)), CodeCredentialFile)
-	f.ok(f.Authenticate(ctx, RoleAdmission, contents(path), "a"))
+	must(f.Operator().IssueCredentialFile(ctx, RoleAdmission, "a", "c", time.Hour, path))
+	f.fails(errOf(f.Operator().IssueCredentialFile(ctx, RoleAdmission, "a", "d", time.Hour, path)), CodeCredentialFile)
+	f.ok(f.As(contents(path)).Authenticate(ctx, RoleAdmission, "a"))
 	if mode := must(os.Stat(path)).Mode(); mode != 0o600 {
 		t.Errorf("mode %v", mode)
 	}

@@ -70,7 +70,7 @@ func checkSampleRuns(f *fixture) {
 	f.same("parent", f.run("child").Parent, "active")
 	f.same("reason", f.run("halted").Reason, ReasonHalted)
 
-	nightly := must(f.Find(f.t.Context(), "nightly"))
+	nightly := must(f.Operator().Find(f.t.Context(), "nightly"))
 	f.same("named run", []any{nightly.ID, nightly.Reason, nightly.Labels, nightly.Calls, nightly.Spend},
 		[]any{"completed", "completed", map[string]string{"team": "search"}, int64(1), Dollar / 4})
 	var outcome struct {
@@ -94,7 +94,7 @@ func checkSampleHistory(f *fixture) {
 	}))
 	f.same("halts and rearms", []int{kinds["halt"], kinds["rearm"]}, []int{1, 1})
 	f.same("halted", must(f.Info(f.t.Context())).Halted, false)
-	f.same("tallies", len(must(f.TalliesOf(f.t.Context(), list("completed")))["completed"]), 2)
+	f.same("tallies", len(must(f.Operator().TalliesOf(f.t.Context(), list("completed")))["completed"]), 2)
 }
 
 // checkSampleAuthority uses what the sample grants, and tries what it forbids.
@@ -106,9 +106,9 @@ func checkSampleAuthority(f *fixture, read func(string) string) {
 	f.admits("active", "delete", allow)
 	f.admits("active", "delete", CodeNeedsHuman)
 
-	f.decides(Request{Run: "active", Tool: "read", Secret: read("worker.secret")}, allow)
-	f.fails(f.Authenticate(ctx, RoleAdmission, read("revoked.secret"), "active"), CodeUnauthorized)
-	f.ok(f.Renew(ctx, "supervised", read("renewer.secret")))
+	f.decidesAs(read("worker.secret"), Request{Run: "active", Tool: "read"}, allow)
+	f.fails(f.As(read("revoked.secret")).Authenticate(ctx, RoleAdmission, "active"), CodeUnauthorized)
+	f.ok(f.As(read("renewer.secret")).Renew(ctx, "supervised"))
 
 	exact := Request{Action: must(ParseAction([]byte(read("action.json"))))}
 	f.decides(exact, allow)

@@ -18,7 +18,7 @@ func TestFullDisk(t *testing.T) {
 	onlySQLite(t)
 	f := open(t, Options{Paths: newStore(t)})
 	f.root("a", Policy{Irreversible: list("rm")})
-	f.ok(f.Approve(t.Context(), "a", "rm"))
+	f.ok(f.Operator().Approve(t.Context(), "a", "rm"))
 	w := startWorkers(t, f.Paths(), 1)[0]
 	try := func(tool string) Code {
 		w.send(order{Op: "try", Run: "a", Tool: tool})

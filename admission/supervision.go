@@ -24,21 +24,6 @@ func (s Supervision) Unless(stop context.Context) Caller {
 	return Caller{gate: s.gate, stop: stop.Done()}
 }
 
-// Hold calls f while no other writer, in any process, is in the middle of a
-// change. A process that f freezes therefore holds no lock on the store.
-// f must be quick, and must not call the Gate. On a shared store Hold just calls
-// f, since the server takes the locks from a writer that has gone silent.
-func (s Supervision) Hold(ctx context.Context, f func()) error {
-	if s.gate.paths.Shared() {
-		f()
-		return nil
-	}
-	return s.gate.update(ctx, store.Urgent, func(*txn) error {
-		f()
-		return nil
-	})
-}
-
 // Standing is what a supervisor must know of its run, ancestors included.
 type Standing struct {
 	// Over is empty while the run is live. Then it is killed,

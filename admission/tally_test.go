@@ -22,12 +22,12 @@ func TestLatestFindsTheDecisionBehindATally(t *testing.T) {
 		f.admits("neighbour", "fetch", allow)
 	}
 
-	tallies := must(f.TalliesOf(t.Context(), []string{"a", "neighbour"}))["a"]
+	tallies := must(f.Operator().TalliesOf(t.Context(), []string{"a", "neighbour"}))["a"]
 	if len(tallies) != 2 || tallies[0].Count != 40 || tallies[1].Count != 3 {
 		t.Fatalf("got %+v", tallies)
 	}
 	for i, want := range []string{"ok.test", "host2"} {
-		if r := must(f.Latest(t.Context(), "a", tallies[i])); r.Dest == nil || *r.Dest != want || !r.Time.Equal(tallies[i].Last) {
+		if r := must(f.Operator().Latest(t.Context(), "a", tallies[i])); r.Dest == nil || *r.Dest != want || !r.Time.Equal(tallies[i].Last) {
 			t.Errorf("%+v: got %v", tallies[i], r)
 		}
 	}

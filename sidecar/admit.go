@@ -50,7 +50,7 @@ func (s *Server) callerOf(r *request) admission.Caller {
 	if s.Scope != nil && s.Scope.Stopping != nil {
 		stopping = s.Scope.Stopping
 	}
-	caller := s.Gate.Unless(stopping)
+	caller := s.Gate.Supervision().Unless(stopping)
 	if r.role == roleAdmission {
 		return caller.As(r.secret)
 	}
@@ -109,7 +109,7 @@ func (s *Server) serveUnanswered(ctx context.Context, r *request) reply {
 	if err := cmp.Or(decodeStrict(r.body, &body), require("calls", body.Calls)); err != nil {
 		return refusal(err)
 	}
-	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Unanswered(ctx, run, body.Calls.value) })
+	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Supervision().Unanswered(ctx, run, body.Calls.value) })
 }
 
 type withheldBody struct {
@@ -123,7 +123,7 @@ func (s *Server) serveWithheld(ctx context.Context, r *request) reply {
 	if err := decodeStrict(r.body, &body); err != nil {
 		return refusal(err)
 	}
-	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Withhold(ctx, run, body.Tool, body.CallID) })
+	return s.amend(ctx, r, body.Run, func(run string) error { return s.Gate.Supervision().Withhold(ctx, run, body.Tool, body.CallID) })
 }
 
 // amend lets a caller record what became of its own run's allowed calls.

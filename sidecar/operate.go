@@ -65,7 +65,7 @@ func (s *Server) serveRenew(ctx context.Context, r *request) reply {
 	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusal(err)
 	}
-	err := s.Gate.Renew(ctx, body.Run.value, r.secret)
+	err := s.Gate.As(r.secret).Renew(ctx, body.Run.value)
 	if errors.Is(err, admission.ErrBadRequest) || errors.Is(err, admission.ErrUnauthorized) {
 		return refusal(err)
 	}

@@ -161,7 +161,7 @@ func (s *Server) subject(ctx context.Context, r *request, named optional[string]
 	if r.role != roleAdmission {
 		return "", errNotYours()
 	}
-	line, err := s.Gate.Lineage(ctx, run)
+	line, err := s.Gate.Supervision().Lineage(ctx, run)
 	if codeOf(err) == admission.CodeUnavailable {
 		return "", err
 	}
@@ -176,7 +176,7 @@ func (s *Server) authenticate(ctx context.Context, r *request, run string) error
 	if r.role != roleAdmission {
 		return nil
 	}
-	return s.Gate.Authenticate(ctx, admission.RoleAdmission, r.secret, run)
+	return s.Gate.As(r.secret).Authenticate(ctx, admission.RoleAdmission, run)
 }
 
 func errNotYours() error {

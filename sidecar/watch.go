@@ -79,7 +79,7 @@ func (s *Server) standing(ctx context.Context, r *request, run string) (admissio
 	if err := s.authenticate(ctx, r, run); err != nil {
 		return admission.Standing{}, err
 	}
-	return s.Gate.Standing(ctx, run)
+	return s.Gate.Supervision().Standing(ctx, run)
 }
 
 // sameStanding ignores the count of calls, which is news but no change of authority.

@@ -218,7 +218,7 @@ func TestAHurryThroughTheStoreCutsTheGraceShort(t *testing.T) {
 	_, err := gate.Kill(t.Context(), job.ID())
 	must(t, err)
 	<-job.Stopping()
-	must(t, gate.Hurry(t.Context(), job.ID()))
+	must(t, gate.Supervision().Hurry(t.Context(), job.ID()))
 	if report := job.ends(supervisor.Killed, supervisor.ExitStopped); report.Signal != "SIGKILL" {
 		t.Errorf("the command was left to finish: %+v", report)
 	}

@@ -198,7 +198,7 @@ func fleetOfLeases(b *B) {
 	}
 	for _, id := range ids {
 		every(lookEvery, func() {
-			if _, err := gate.Standing(ctx, id); err == nil {
+			if _, err := gate.Supervision().Standing(ctx, id); err == nil {
 				looks.Add(1)
 			}
 		})

@@ -51,7 +51,7 @@ func benchGateOverUnix(b *B) {
 	client := &sidecar.Client{Address: ours.address, AdmissionToken: worker.Secret}
 	b.Cleanup(func() { client.Close() })
 
-	calls := inBlocks(b, 20, 500, ours.keptCall(), opa.keptCall(), admitCall(b, client.Admit, worker))
+	calls := inBlocks(b, 20, 500, ours.keptCall(), opa.keptCall(), admitCall(b, client.Admit, worker.Request))
 	reportCalls(b, "admission, Unix socket", "OPA", calls, 50, Target{})
 	reportCalls(b, "admission, Unix socket, Go client", "OPA", []Samples{calls[2], calls[1]}, 50, Target{})
 	reportCalls(b, "admission, Unix socket, a new connection each", "OPA", inBlocks(b, 10, 300, ours.freshCall, opa.freshCall), 50,
@@ -78,18 +78,29 @@ var gateTools, gateDests = []string{"read", "write", "fetch"}, []string{"api.exa
 
 const gateCall = `{"agent_id":%q,"tool":"fetch","dest":"api.example.com"}`
 
+// gateWorker is a call, and the credential of its run.
+type gateWorker struct {
+	admission.Request
+	Secret string
+}
+
+// admits makes the call in this process, with the check of its credential.
+func (s *gateStore) admits(w gateWorker) func() {
+	return admitCall(s.b, s.gate.As(w.Secret).Admit, w.Request)
+}
+
 // worker makes a root run under that policy, and returns its call.
-func (s *gateStore) worker(id string) admission.Request {
+func (s *gateStore) worker(id string) gateWorker {
 	_, err := s.gate.Issue(context.Background(), id, admission.Lease{Deadline: time.Now().Add(time.Hour)})
 	s.b.Must(err)
 	return s.limit(id)
 }
 
-func (s *gateStore) limit(id string) admission.Request {
+func (s *gateStore) limit(id string) gateWorker {
 	s.b.Must(s.gate.SetPolicy(context.Background(), id, admission.Policy{Tools: gateTools, Dest: gateDests}))
 	_, secret, err := s.gate.IssueCredential(context.Background(), admission.RoleAdmission, id, id, time.Hour)
 	s.b.Must(err)
-	return admission.Request{Run: id, Tool: "fetch", Dest: &gateDests[0], Secret: secret}
+	return gateWorker{admission.Request{Run: id, Tool: "fetch", Dest: &gateDests[0]}, secret}
 }
 
 func (s *gateStore) serve(address string) endpoint {
@@ -125,7 +136,7 @@ func freePort(b *B) string {
 	return listener.Addr().String()
 }
 
-func (e endpoint) asking(call admission.Request) endpoint {
+func (e endpoint) asking(call gateWorker) endpoint {
 	return e.posting("/admit", "X-Deadbolt-Admission: "+call.Secret+"\r\n", fmt.Sprintf(gateCall, call.Run), `"decision":"allow"`)
 }
 

@@ -17,9 +17,9 @@ func benchGateEmbedded(b *B) {
 	paid := free
 	paid.Cost = admission.Dollar / 100
 
-	calls := inBlocks(b, 20, 500, admitCall(b, store.gate.Admit, free), sqliteCommit(b, store.Path("plain.db"), "NORMAL"))
+	calls := inBlocks(b, 20, 500, store.admits(free), sqliteCommit(b, store.Path("plain.db"), "NORMAL"))
 	reportCalls(b, "admission, embedded", "a one-row SQLite commit", calls, 50, Target{})
-	calls = inBlocks(b, 10, 50, admitCall(b, store.gate.Admit, paid), sqliteCommit(b, store.Path("synced.db"), "FULL"))
+	calls = inBlocks(b, 10, 50, store.admits(paid), sqliteCommit(b, store.Path("synced.db"), "FULL"))
 	reportCalls(b, "admission with a cost, embedded", "a synced one-row SQLite commit", calls, 50, Target{})
 }
 
@@ -46,7 +46,7 @@ func benchGateTrees(b *B) {
 		b.Must(err)
 		return child
 	}
-	family := func(id string) admission.Request {
+	family := func(id string) gateWorker {
 		call := store.worker(id)
 		inParallel(64, children, func(_, i int) { adopt(id, fmt.Sprint(id, "/", i)) })
 		return call

@@ -87,7 +87,7 @@ func stopFlood(b *B, p *harness.Process) {
 // fill gives the store that many ended runs, and ten times as many records, of
 // which four in ten are of the one live run "busy".
 func (s *gateStore) fill(runs int) {
-	ctx, busy := context.Background(), admitCall(s.b, s.gate.Admit, s.worker("busy"))
+	ctx, busy := context.Background(), s.admits(s.worker("busy"))
 	inParallel(256, runs, func(_, i int) {
 		// Scattered, as generated ids are.
 		id := fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, i)))

@@ -29,9 +29,6 @@ type Call struct {
 	MCP bool
 	// Unread says which parts of the call could not be read.
 	Unread Unread
-
-	Secret                                      string // TEMPORARY: use Gate.As
-	CostUnknown, DestUnknown, ArgumentsTooLarge bool   // TEMPORARY: use Unread
 }
 
 // Unread holds, for each part of a call that could not be read, the reason. The

@@ -88,7 +88,7 @@ func newActionRevoke() *cobra.Command {
 	nonce := cmd.Flags().String("nonce", "", "the action's `nonce`")
 	requireFlags(cmd, "nonce")
 	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
-		if err := gate.RevokeAction(cmd.Context(), id, *nonce); err != nil {
+		if err := gate.Operator().RevokeAction(cmd.Context(), id, *nonce); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt action revoked agent=%s nonce=%s", id, *nonce)
@@ -109,7 +109,7 @@ func newActionRequire() *cobra.Command {
 	lift := cmd.Flags().Bool(liftFlag, false, "lift the requirement instead")
 	requireFlags(cmd, "tool")
 	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
-		if err := gate.RequireExact(cmd.Context(), id, *tool, !*lift); err != nil {
+		if err := gate.Operator().RequireExact(cmd.Context(), id, *tool, !*lift); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt exact requirement agent=%s tool=%s required=%t", id, *tool, !*lift)

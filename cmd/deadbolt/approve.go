@@ -45,7 +45,7 @@ such approvals of one tool do not add up.`,
 		if err != nil {
 			return err
 		}
-		if err := gate.Approve(cmd.Context(), id, *tool); err != nil {
+		if err := gate.Operator().Approve(cmd.Context(), id, *tool); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt approve %s %s", id, *tool)

@@ -41,7 +41,7 @@ func (c credentials) newIssue() *cobra.Command {
 	withRun(cmd, openGate, func(gate *admission.Gate, run string) error {
 		// The bounds only keep the product from overflowing; the gate has its own.
 		ttl := time.Duration(min(max(seconds, 0), 1e9)) * time.Second
-		issued, err := gate.IssueCredentialFile(cmd.Context(), c.role, run, *id, ttl, *out)
+		issued, err := gate.Operator().IssueCredentialFile(cmd.Context(), c.role, run, *id, ttl, *out)
 		if err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func (c credentials) newRevoke() *cobra.Command {
 	id := cmd.Flags().String("id", "", "the `name` that the secret was issued under")
 	requireFlags(cmd, "id")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
-		if err := gate.RevokeCredential(cmd.Context(), c.role, *id); err != nil {
+		if err := gate.Operator().RevokeCredential(cmd.Context(), c.role, *id); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt %s revoked %s", c.word, *id)
@@ -77,7 +77,7 @@ func (c credentials) newList() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
-		list, err := gate.Credentials(cmd.Context(), c.role)
+		list, err := gate.Operator().Credentials(cmd.Context(), c.role)
 		if err != nil {
 			return err
 		}

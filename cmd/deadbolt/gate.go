@@ -63,7 +63,7 @@ func runArg(cmd *cobra.Command, gate *admission.Gate, args []string) (string, er
 	if agent := cmd.Flag("agent"); agent.Changed {
 		return agent.Value.String(), nil
 	}
-	run, err := gate.Find(cmd.Context(), args[0])
+	run, err := gate.Operator().Find(cmd.Context(), args[0])
 	return run.ID, err
 }
 

@@ -64,8 +64,8 @@ func findRunForTool(cmd *cobra.Command, gate *admission.Gate, run []string, tool
 	if len(run) == 0 || run[0] == tool {
 		return runArg(cmd, gate, run)
 	}
-	named, err := gate.Find(cmd.Context(), run[0])
-	other, otherErr := gate.Find(cmd.Context(), tool)
+	named, err := gate.Operator().Find(cmd.Context(), run[0])
+	other, otherErr := gate.Operator().Find(cmd.Context(), tool)
 	if otherErr != nil && !errors.Is(otherErr, admission.ErrBadRequest) { // which means several runs
 		return named.ID, err
 	}
@@ -93,7 +93,7 @@ func withNameHint(cmd *cobra.Command, err error) error {
 	}
 	name := flag.Value.String()
 	peek(cmd, func(gate *admission.Gate) {
-		if run, findErr := gate.Find(cmd.Context(), name); findErr == nil && run.ID != name {
+		if run, findErr := gate.Operator().Find(cmd.Context(), name); findErr == nil && run.ID != name {
 			advice := " is a run's name, and --agent takes only an id; give the name without --agent"
 			err = &admission.Error{Code: admission.CodeNotFound, Message: name + advice}
 		}

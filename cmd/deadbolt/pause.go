@@ -63,7 +63,7 @@ func newResume() *cobra.Command {
 					return err
 				}
 			}
-			return gate.Approve(ctx, id, *approve)
+			return gate.Operator().Approve(ctx, id, *approve)
 		}, "resumed %s approve " + *approve
 	})
 	return cmd

@@ -53,7 +53,7 @@ func ApplyAll(ctx context.Context, gate *admission.Gate, filter admission.Filter
 	// Pausing a run that holds this process freezes it, so those come last, and of
 	// them the outermost first. After an error here, the rest wait for the resume.
 	if parent, _ := FindParentRun(ctx, gate.Paths()); parent != nil {
-		line, _ := gate.Lineage(ctx, parent.ID)
+		line, _ := gate.Supervision().Lineage(ctx, parent.ID)
 		slices.Reverse(line)
 		slices.SortStableFunc(runs, func(a, b admission.Run) int { return slices.Index(line, a.ID) - slices.Index(line, b.ID) })
 	}
@@ -155,7 +155,7 @@ func frozenWithAnother(ctx context.Context, gate *admission.Gate, e registry.Ent
 		if !e.Inside(outer) {
 			return false
 		}
-		standing, err := gate.Standing(ctx, outer.Run)
+		standing, err := gate.Supervision().Standing(ctx, outer.Run)
 		return err == nil && standing.Paused
 	})
 }

@@ -123,7 +123,7 @@ func TestKillNowHurriesOtherHosts(t *testing.T) {
 	gate, e := ownerless(t, "another-host", nil)
 	for _, now := range []bool{false, true} {
 		stop, _ := Kill(t.Context(), gate.Paths(), outcome.Target{ID: e.Run, Now: now, Wait: time.Millisecond})
-		if standing, err := gate.Standing(t.Context(), e.Run); err != nil || standing.Hurried != now || len(stop.Silent) != 1 {
+		if standing, err := gate.Supervision().Standing(t.Context(), e.Run); err != nil || standing.Hurried != now || len(stop.Silent) != 1 {
 			t.Errorf("with Now %v: %+v, %+v, %v", now, stop, standing, err)
 		}
 	}

@@ -83,7 +83,7 @@ func (d *Diagnosis) examineStore(ctx context.Context, store admission.Paths) err
 	defer gate.Close()
 	info, infoErr := gate.Info(ctx)
 	runs, listErr := List(ctx, gate, admission.Filter{Live: true})
-	if err := cmp.Or(gate.CheckWritable(ctx), infoErr, listErr); err != nil {
+	if err := cmp.Or(gate.Operator().CheckWritable(ctx), infoErr, listErr); err != nil {
 		return err
 	}
 	lost := 0

@@ -201,7 +201,7 @@ func (k *killing) commit() (admission.Killed, error) {
 	case k.target.Selection():
 		return gate.KillWhere(k.ctx, k.target.Filter())
 	case k.target.All:
-		return gate.KillAll(k.ctx)
+		return gate.KillWhere(k.ctx, admission.Filter{})
 	}
 	return gate.Kill(k.ctx, k.id)
 }

@@ -63,7 +63,7 @@ func (k *killing) awaitOwners(owners []owner) (silent []outcome.Silent) {
 		for i, o := range owners {
 			ids[i] = o.Run
 		}
-		_ = k.gate.Hurry(k.ctx, ids...) // at worst they take their grace, which we wait for
+		_ = k.gate.Supervision().Hurry(k.ctx, ids...) // at worst they take their grace, which we wait for
 	}
 	began := time.Now()
 	for pause := 2 * time.Millisecond; len(owners) > 0; pause = min(2*pause, 25*time.Millisecond) {

@@ -58,7 +58,7 @@ func (k *killing) resolve(ref string, entries []registry.Entry) (string, error) 
 	var run admission.Run
 	gate, err := k.open(ctx)
 	if err == nil {
-		run, err = gate.Find(ctx, ref)
+		run, err = gate.Operator().Find(ctx, ref)
 	}
 	switch {
 	case err == nil && (run.ID == ref || run.Live() || len(named) != 1):

@@ -94,7 +94,7 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 	for i, run := range runs {
 		ids[i] = run.ID
 	}
-	tallies, err := gate.TalliesOf(ctx, ids)
+	tallies, err := gate.Operator().TalliesOf(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -189,7 +189,7 @@ func (d *Digest) sort() {
 func (d *Digest) explain(ctx context.Context, gate *admission.Gate) error {
 	for i := range min(Explained, len(d.Denials)) {
 		denial := &d.Denials[i]
-		latest, err := gate.Latest(ctx, denial.Run, denial.Tally)
+		latest, err := gate.Operator().Latest(ctx, denial.Run, denial.Tally)
 		if err != nil {
 			return err
 		}

@@ -90,7 +90,7 @@ var ErrFrozenFromAbove = errors.New("the pause is that of an enclosing run")
 // and does not call f for a pause that is not its own.
 func (g *Gate) Hold(ctx context.Context, f func()) error {
 	if g.Store != nil {
-		return g.Store.Supervision().Hold(ctx, f)
+		return g.Store.Hold(ctx, f)
 	}
 	if g.enclosing == "" {
 		return errors.New("a sidecar does not lend its store's lock")

@@ -108,7 +108,7 @@ func (s *supervision) narrow(
 		}
 		return stop, err
 	}
-	run, err := gate.Find(ctx, cmp.Or(target.ID, target.IDOrName))
+	run, err := gate.Operator().Find(ctx, cmp.Or(target.ID, target.IDOrName))
 	if err == nil {
 		err = control.Apply(ctx, gate, run.ID, gate.Pause).Err
 	}
