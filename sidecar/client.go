@@ -139,7 +139,7 @@ func (c *Client) DispatchAction(ctx context.Context, action *policy.Action, f fu
 
 // Standing is as in [Gate].
 func (c *Client) Standing(ctx context.Context, run string) (admission.Standing, error) {
-	return c.Watch(ctx, run, admission.Standing{})
+	return c.nextStanding(ctx, run, admission.Standing{})
 }
 
 // Changes is as in [Gate]. It rides out a sidecar that is away for a while.
@@ -148,7 +148,7 @@ func (c *Client) Changes(ctx context.Context, run string) (<-chan struct{}, erro
 	go func() {
 		var seen admission.Standing
 		for ctx.Err() == nil && seen.Over == "" {
-			standing, err := c.Watch(ctx, run, seen)
+			standing, err := c.nextStanding(ctx, run, seen)
 			if err != nil {
 				time.Sleep(recheckInterval) // the watcher's own call of Standing reports the failure
 				continue
@@ -163,10 +163,9 @@ func (c *Client) Changes(ctx context.Context, run string) (<-chan struct{}, erro
 	return changed, nil
 }
 
-// Watch returns the standing of run as soon as it differs from seen in more
-// than its count of calls, or else after five seconds. A zero seen differs from
-// every standing.
-func (c *Client) Watch(ctx context.Context, run string, seen admission.Standing) (admission.Standing, error) {
+// nextStanding returns the standing of run as soon as it differs from seen, or
+// else after watchTimeout. A zero seen differs from every standing.
+func (c *Client) nextStanding(ctx context.Context, run string, seen admission.Standing) (admission.Standing, error) {
 	var standing admission.Standing
 	_, err := c.ask(ctx, "/watch", watchBody{Run: c.name(run), Seen: seen}, &standing)
 	if err == nil && standing.Store == "" {

@@ -77,7 +77,8 @@ func TestClientNamesTheLimitOfAReply(t *testing.T) {
 	client := &sidecar.Client{Address: fake(t, func(*http.Request) string {
 		return framed(200, `{"decision":"allow"}`+strings.Repeat(" ", 1<<20))
 	})}
-	if d, err := client.Admit(t.Context(), admission.Request{Tool: "read"}); d.Allowed || !strings.Contains(fmt.Sprint(err), "1048576 bytes") {
+	d, err := client.Admit(t.Context(), admission.Request{Tool: "read"})
+	if d.Allowed || !strings.Contains(fmt.Sprint(err), "1048576 bytes") {
 		t.Errorf("got %+v, %v", d, err)
 	}
 }
@@ -99,7 +100,8 @@ func TestClientGivesUpWithItsContext(t *testing.T) {
 func TestClientFromEnvNeverFallsBackToTheOperator(t *testing.T) {
 	t.Setenv("DEADBOLT_TOKEN", "operator")
 	t.Setenv("DEADBOLT_SOCK", fake(t, func(r *http.Request) string {
-		return framed(200, fmt.Sprintf(`{"decision":"deny","code":"%s/%s"}`, r.Header.Get("X-Deadbolt-Token"), r.Header.Get("X-Deadbolt-Admission")))
+		sent := r.Header.Get("X-Deadbolt-Token") + "/" + r.Header.Get("X-Deadbolt-Admission")
+		return framed(200, `{"decision":"deny","code":"`+sent+`"}`)
 	}))
 	for token, want := range map[string]string{"": "/", "scoped\n": "/scoped", "a\r\nX-Deadbolt-Token: b": "unauthorized"} {
 		t.Setenv("DEADBOLT_ADMISSION_TOKEN", token)

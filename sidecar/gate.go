@@ -39,10 +39,8 @@ type Gate interface {
 
 // Route lists the ways by which a process may reach its gate.
 type Route struct {
-	// Sidecar is a server that the user named.
+	// Sidecar is a server that the user named, or the run that this process is inside.
 	Sidecar *Client
-	// Enclosing is the socket of the run that this process is inside.
-	Enclosing string
 	// Store is the store to open. Nil forbids opening one.
 	Store *admission.Options
 
@@ -60,19 +58,15 @@ var ErrNoRun error = &admission.Error{
 // that the environment names (see [ClientFromEnv]), or returns [ErrNoRun].
 // The environment comes last because an agent's settings can change it.
 func Connect(ctx context.Context, route Route) (Gate, error) {
-	var client *Client
-	switch {
-	case route.Sidecar != nil:
-		client = route.Sidecar
-	case route.Enclosing != "":
-		client = &Client{Address: route.Enclosing}
-	case route.Store != nil:
+	if route.Sidecar == nil && route.Store != nil {
 		gate, err := admission.Open(ctx, *route.Store)
 		if err != nil {
 			return nil, err
 		}
 		return Local{gate, route.ApprovalWait}, nil
-	default:
+	}
+	client := route.Sidecar
+	if client == nil {
 		client = ClientFromEnv()
 		if client.Run == "" {
 			return nil, ErrNoRun

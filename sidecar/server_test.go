@@ -198,7 +198,9 @@ func TestHeldCalls(t *testing.T) {
 	request := admission.Request{Tool: "send", Arguments: []byte(`{"to": "a"}`)}
 	// ask returns a denied call's client, a channel that closes when the server
 	// begins its hold, and a function that waits for the server to end.
-	ask := func(t *testing.T, wait time.Duration) (gate *admission.Gate, client *sidecar.Client, denied admission.Decision, held chan struct{}, stop func()) {
+	ask := func(t *testing.T, wait time.Duration) (
+		gate *admission.Gate, client *sidecar.Client, denied admission.Decision, held chan struct{}, stop func(),
+	) {
 		t.Parallel()
 		gate, held = newGate(t), make(chan struct{})
 		must(t, gate.SetPolicy(t.Context(), "top", admission.Policy{Irreversible: []string{"send"}}))
@@ -248,7 +250,9 @@ func TestHeldCalls(t *testing.T) {
 		stop()
 		_, err := gate.ApproveRequest(t.Context(), denied.RequestID)
 		must(t, err)
-		if got := verdict(gate.Admit(t.Context(), admission.Request{Run: "top", Tool: request.Tool, Arguments: request.Arguments})); got != "allow" {
+		retry := request
+		retry.Run = "top"
+		if got := verdict(gate.Admit(t.Context(), retry)); got != "allow" {
 			t.Errorf("the retry got %s", got)
 		}
 	})

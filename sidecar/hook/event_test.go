@@ -17,20 +17,60 @@ var goodEvents = []struct {
 	event             string
 	tool, input, dest string
 }{
-	{"shell", Claude, `{"session_id":"s","hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"curl https://a.test"}}`, "Bash", `{"command":"curl https://a.test"}`, ""},
-	{"fetch", Claude, `{"tool_name":"WebFetch","tool_input":{"url":"https://u@a.test:8/x","prompt":"https://b.test"}}`, "WebFetch", `{"url":"https://u@a.test:8/x","prompt":"https://b.test"}`, "a.test"},
-	{"unclear host", Claude, `{"tool_name":"WebFetch","tool_input":{"url":"a.test/x"}}`, "WebFetch", `{"url":"a.test/x"}`, policy.UnknownDest},
-	{"saved by an editor", Claude, "\ufeff{\r\n  \"tool_name\": \"Read\",\r\n  \"tool_input\": { \"n\": 9007199254740993 }\r\n}\r\n", "Read", `{ "n": 9007199254740993 }`, ""},
+	{
+		"shell", Claude,
+		`{"session_id":"s","hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"curl https://a.test"}}`,
+		"Bash", `{"command":"curl https://a.test"}`, "",
+	},
+	{
+		"fetch", Claude,
+		`{"tool_name":"WebFetch","tool_input":{"url":"https://u@a.test:8/x","prompt":"https://b.test"}}`,
+		"WebFetch", `{"url":"https://u@a.test:8/x","prompt":"https://b.test"}`, "a.test",
+	},
+	{
+		"unclear host", Claude,
+		`{"tool_name":"WebFetch","tool_input":{"url":"a.test/x"}}`,
+		"WebFetch", `{"url":"a.test/x"}`, policy.UnknownDest,
+	},
+	{
+		"saved by an editor", Claude,
+		"\ufeff{\r\n  \"tool_name\": \"Read\",\r\n  \"tool_input\": { \"n\": 9007199254740993 }\r\n}\r\n",
+		"Read", `{ "n": 9007199254740993 }`, "",
+	},
 	{"half a surrogate pair", Claude, `{"tool_name":"Write","tool_input":{"content":"\ud83d"}}`, "Write", `{"content":"\ud83d"}`, ""},
 	{"names inside the input", Claude, `{"tool_input":{"tool_name":"Read"},"tool_name":"Bash"}`, "Bash", `{"tool_name":"Read"}`, ""},
 	{"no input", Codex, `{"hook_event_name":"PreToolUse","tool_name":"mcp__db__ping","tool_input":null}`, "mcp__db__ping", `{}`, ""},
 	{"through Cursor", Claude, `{"hook_event_name":"preToolUse","tool_name":"Shell"}`, "Shell", `{}`, ""},
-	{"URLs in a prompt", Gemini, `{"hook_event_name":"BeforeTool","tool_name":"web_fetch","tool_input":{"prompt":"see https://a.test/1\nhttp://a.test/2"}}`, "web_fetch", `{"prompt":"see https://a.test/1\nhttp://a.test/2"}`, "a.test"},
-	{"two hosts in a prompt", Gemini, `{"tool_name":"web_fetch","tool_input":{"prompt":"https://a.test/\ufeffhttps://b.test"}}`, "web_fetch", `{"prompt":"https://a.test/\ufeffhttps://b.test"}`, policy.UnknownDest},
-	{"a URL and a prompt", Gemini, `{"tool_name":"web_fetch","tool_input":{"url":"https://a.test","prompt":"https://b.test"}}`, "web_fetch", `{"url":"https://a.test","prompt":"https://b.test"}`, policy.UnknownDest},
-	{"tool", Cursor, `{"conversation_id":"c","workspace_roots":["/p"],"hook_event_name":"preToolUse","tool_name":"Shell","tool_input":{"command":"ls"}}`, "Shell", `{"command":"ls"}`, ""},
-	{"shell", Cursor, `{"hook_event_name":"beforeShellExecution","command":"echo \"x\"","cwd":"/p"}`, "Shell", `{"command":"echo \"x\""}`, ""},
-	{"MCP", Cursor, `{"hook_event_name":"beforeMCPExecution","tool_name":"get","tool_input":"{\"url\":\"https://a.test\"}","url":"https://server.test"}`, "MCP:get", `{"url":"https://a.test"}`, "a.test"},
+	{
+		"URLs in a prompt", Gemini,
+		`{"hook_event_name":"BeforeTool","tool_name":"web_fetch","tool_input":{"prompt":"see https://a.test/1\nhttp://a.test/2"}}`,
+		"web_fetch", `{"prompt":"see https://a.test/1\nhttp://a.test/2"}`, "a.test",
+	},
+	{
+		"two hosts in a prompt", Gemini,
+		`{"tool_name":"web_fetch","tool_input":{"prompt":"https://a.test/\ufeffhttps://b.test"}}`,
+		"web_fetch", `{"prompt":"https://a.test/\ufeffhttps://b.test"}`, policy.UnknownDest,
+	},
+	{
+		"a URL and a prompt", Gemini,
+		`{"tool_name":"web_fetch","tool_input":{"url":"https://a.test","prompt":"https://b.test"}}`,
+		"web_fetch", `{"url":"https://a.test","prompt":"https://b.test"}`, policy.UnknownDest,
+	},
+	{
+		"tool", Cursor,
+		`{"conversation_id":"c","workspace_roots":["/p"],"hook_event_name":"preToolUse","tool_name":"Shell","tool_input":{"command":"ls"}}`,
+		"Shell", `{"command":"ls"}`, "",
+	},
+	{
+		"shell", Cursor,
+		`{"hook_event_name":"beforeShellExecution","command":"echo \"x\"","cwd":"/p"}`,
+		"Shell", `{"command":"echo \"x\""}`, "",
+	},
+	{
+		"MCP", Cursor,
+		`{"hook_event_name":"beforeMCPExecution","tool_name":"get","tool_input":"{\"url\":\"https://a.test\"}","url":"https://server.test"}`,
+		"MCP:get", `{"url":"https://a.test"}`, "a.test",
+	},
 }
 
 var badEvents = map[string]string{

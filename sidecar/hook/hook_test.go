@@ -45,7 +45,8 @@ func (g fakeGate) Await(ctx context.Context, req admission.Request, _ admission.
 
 func TestAnswersInEachHostsFormat(t *testing.T) {
 	const reason = `"DeadBolt denied: paused. The operator has paused this run. Wait until it is resumed."`
-	const claude = `{"hookSpecificOutput":{"hookEventName":"PreToolUse","permissionDecision":"deny","permissionDecisionReason":` + reason + "}}\n"
+	const claude = `{"hookSpecificOutput":{"hookEventName":"PreToolUse","permissionDecision":"deny",` +
+		`"permissionDecisionReason":` + reason + "}}\n"
 	for host, want := range map[Host]struct{ allow, deny string }{
 		Claude: {"", claude},
 		Codex:  {"", claude},
@@ -53,7 +54,8 @@ func TestAnswersInEachHostsFormat(t *testing.T) {
 		Cursor: {`{"permission":"allow"}` + "\n", `{"agent_message":` + reason + `,"permission":"deny","user_message":` + reason + "}\n"},
 	} {
 		for decision, want := range map[admission.Decision]string{{Allowed: true}: want.allow, {Code: admission.CodePaused}: want.deny} {
-			got := Hook{Host: host, Connect: fakeGate{admit: answering(decision, nil)}.connect}.Answer(t.Context(), strings.NewReader(fetchEvent))
+			hook := Hook{Host: host, Connect: fakeGate{admit: answering(decision, nil)}.connect}
+			got := hook.Answer(t.Context(), strings.NewReader(fetchEvent))
 			if string(got) != want {
 				t.Errorf("%s, %+v: got %q, want %q", host, decision, got, want)
 			}
@@ -91,8 +93,9 @@ func TestEveryEndingComesInTime(t *testing.T) {
 		"no event":            {admit: allowed, noEvent: true, after: 5 * time.Second, want: "did not come in time"},
 		"no approval wait":    {admit: waiting, await: waiting, want: "request r-1. Once it is approved, retry"},
 		"refused": {
-			admit: waiting, await: answering(admission.Decision{Code: admission.CodeNeedsHuman, RequestID: "r-1", Note: "an operator refused"}, nil),
-			want: "an operator refused",
+			admit: waiting,
+			await: answering(admission.Decision{Code: admission.CodeNeedsHuman, RequestID: "r-1", Note: "an operator refused"}, nil),
+			want:  "an operator refused",
 		},
 		"wait outlasts the host": {admit: waiting, await: hanging, after: DefaultTimeout, want: "request r-1"},
 		"gate lost in a hold":    {admit: waiting, await: answering(admission.Decision{}, io.EOF), want: "store_unavailable"},
@@ -113,7 +116,8 @@ func TestEveryEndingComesInTime(t *testing.T) {
 					event = silent
 				}
 				start := time.Now()
-				got := string(Hook{Host: Gemini, Connect: fakeGate{admit: c.admit, await: c.await}.connect, Timeout: c.timeout}.Answer(t.Context(), event))
+				hook := Hook{Host: Gemini, Connect: fakeGate{admit: c.admit, await: c.await}.connect, Timeout: c.timeout}
+				got := string(hook.Answer(t.Context(), event))
 				if denied := strings.HasPrefix(got, `{"decision":"deny"`); denied != (c.want != "") || !strings.Contains(got, c.want) {
 					t.Errorf("got %q, want %q", got, c.want)
 				}

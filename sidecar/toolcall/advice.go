@@ -33,7 +33,8 @@ func Deny(call policy.Call, decision admission.Decision) Denial {
 	case "needs_human":
 		hint = "This call needs the operator's approval before a retry."
 		if d.RequestID != "" && decision.Note == "" {
-			hint = "This call waits for the operator as request " + d.RequestID + ". Once it is approved, retry with exactly the same arguments."
+			hint = "This call waits for the operator as request " + d.RequestID +
+				". Once it is approved, retry with exactly the same arguments."
 		}
 	case "bad_request":
 		hint = "The gate could not judge this call as it was written. Ask the operator before a retry."
