@@ -41,7 +41,7 @@ type plainBody struct {
 	CostUnknown      bool                   `json:"cost_unknown,omitzero"`
 	Arguments        jsontext.Value         `json:"arguments,omitzero"`
 	ArgumentsOmitted bool                   `json:"arguments_omitted,omitzero"`
-	Others           others                 `json:",inline"`
+	Others           others                 `json:",embed"`
 }
 
 type callDetails struct {

@@ -88,7 +88,7 @@ func (l Local) Await(ctx context.Context, call policy.Call, denied admission.Dec
 	if !denied.Waiting() || l.ApprovalWait <= 0 {
 		return denied, nil
 	}
-	return awaitAtMost(ctx, l.ApprovalWait, l.Unless(context.Background()), call, denied)
+	return awaitAtMost(ctx, l.ApprovalWait, l.Supervision().Unless(context.Background()), call, denied)
 }
 
 func awaitAtMost(
@@ -102,6 +102,21 @@ func awaitAtMost(
 		return denied, nil
 	}
 	return decision, err
+}
+
+// Standing is as in [Gate].
+func (l Local) Standing(ctx context.Context, run string) (admission.Standing, error) {
+	return l.Supervision().Standing(ctx, run)
+}
+
+// Unanswered is as in [Gate].
+func (l Local) Unanswered(ctx context.Context, run string, calls map[string]int64) error {
+	return l.Supervision().Unanswered(ctx, run, calls)
+}
+
+// Withhold is as in [Gate].
+func (l Local) Withhold(ctx context.Context, run, tool, callID string) error {
+	return l.Supervision().Withhold(ctx, run, tool, callID)
 }
 
 // Changes is as in [Gate].
