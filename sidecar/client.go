@@ -117,9 +117,18 @@ func (c *Client) admit(ctx context.Context, call policy.Call, query url.Values, 
 	return admission.Decision{Code: codeOf(err)}, err
 }
 
-// Dispatch calls f if call is allowed. See the function [Dispatch].
+// Dispatch calls f if call is allowed, and returns f's error. Otherwise it
+// returns Admit's error, or one that matches [admission.ErrDenied]. Where an
+// approval wait applies, it waits for the operator.
 func (c *Client) Dispatch(ctx context.Context, call policy.Call, f func(context.Context) error) error {
-	return Dispatch(ctx, c, call, f)
+	decision, err := c.Admit(ctx, call)
+	if err == nil {
+		decision, err = c.Await(ctx, call, decision)
+	}
+	if err := cmp.Or(err, decision.Err(), unavailable(ctx.Err())); err != nil {
+		return err
+	}
+	return f(ctx)
 }
 
 // DispatchAction is Dispatch for an exact action. f is given the arguments

@@ -129,18 +129,3 @@ func Store(gate Gate) *admission.Gate {
 	local, _ := gate.(Local)
 	return local.Gate
 }
-
-// Dispatch calls f if the gate allows call, and returns f's error. Otherwise it
-// returns the gate's error, or one that matches [admission.ErrDenied]. Where an
-// approval wait applies, it waits for the operator.
-func Dispatch(ctx context.Context, gate Gate, call policy.Call, f func(context.Context) error) error {
-	decision, err := gate.Admit(ctx, call)
-	if err == nil {
-		decision, err = gate.Await(ctx, call, decision)
-	}
-	err = cmp.Or(err, decision.Err(), unavailable(ctx.Err()))
-	if err != nil {
-		return err
-	}
-	return f(ctx)
-}
