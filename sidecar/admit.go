@@ -31,6 +31,7 @@ func (s *Server) serveAdmit(ctx context.Context, r *request) reply {
 	switch {
 	case err == nil && decision.Allowed:
 		body = decisionBody{Decision: "allow"}
+	case err == nil && decision.Code == admission.CodeNoLease: // clients of DeadBolt 2.0 compare this body whole
 	case err == nil:
 		body.Note, body.RequestID = decision.Note, decision.RequestID
 	case codeOf(err) == admission.CodeUnavailable && (r.role == roleOperator && call.Action == nil || errors.Is(err, admission.ErrDenied)):

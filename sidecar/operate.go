@@ -80,7 +80,7 @@ func (s *Server) serveRegisterChild(ctx context.Context, r *request) reply {
 		Parent    optional[string] `json:"parent"`
 		Child     optional[string] `json:"child"`
 		SwarmTask *string          `json:"swarm_task_id"`
-		Others    others           `json:",inline"`
+		Others    others           `json:",embed"`
 	}
 	if err := cmp.Or(decodeLoose(r.body, &body), require("parent", body.Parent), require("child", body.Child)); err != nil {
 		return refusal(err)
