@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 	"testing"
@@ -27,7 +28,8 @@ var secretive = harness.NewRole("secretive", func(args []string) int {
 	var count int
 	_, scanErr := fmt.Sscan(args[0], &count)
 	ticks, err := os.Create("ticks")
-	if errors.Join(scanErr, err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), os.WriteFile("pid", fmt.Appendln(nil, os.Getpid()), 0o600)) != nil {
+	err = errors.Join(scanErr, err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+	if err != nil || os.WriteFile("pid", fmt.Appendln(nil, os.Getpid()), 0o600) != nil {
 		return 1
 	}
 	for range count {
@@ -35,6 +37,16 @@ var secretive = harness.NewRole("secretive", func(args []string) int {
 		time.Sleep(20 * time.Millisecond)
 	}
 	time.Sleep(time.Hour)
+	return 0
+})
+
+// hardened refuses inspection, as some agents do, and runs a script as its child.
+var hardened = harness.NewRole("hardened", func(args []string) int {
+	cmd := exec.Command("/bin/sh", "-c", args[0])
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	if unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) != nil || cmd.Run() != nil {
+		return 1
+	}
 	return 0
 })
 
@@ -120,6 +132,15 @@ func TestAHiddenProcessIsNotIdle(t *testing.T) {
 	underHidepid(t, func(r rig, sh func(string) harness.Result) {
 		sh(r.line("--idle-timeout 1s --deadline 2500ms") + `sh -c './secretive 6000 & wait'; left`).StdoutIs("gone\n")
 		r.reported("deadline_exceeded")
+	})
+}
+
+func TestTheChildOfAHiddenProcessIsInsideItsRun(t *testing.T) {
+	underHidepid(t, func(r rig, sh func(string) harness.Result) {
+		script := `deadbolt admit read >&2; echo $?; deadbolt admit write >&2; echo $?
+			env -i PATH="$PATH" DEADBOLT_DB=` + r.DB + ` DEADBOLT_EVENTS=` + r.Events + ` deadbolt policy --agent job --tools '*' >&2; echo $?`
+		sh(r.line("") + "deadbolt run --agent job --tools read -- " + shellWords(r.Play(hardened, script))).
+			StdoutIs("0\n1\n1\n").StderrHas("inside run job")
 	})
 }
 

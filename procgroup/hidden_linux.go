@@ -3,6 +3,7 @@ package procgroup
 import (
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -61,4 +62,23 @@ func childrenOf(pid int) ([]int, error) {
 		children = append(children, numbersOf(list)...)
 	}
 	return children, nil
+}
+
+// parentOfHidden returns the PID of a hidden process's parent, or zero.
+func parentOfHidden(pid int) int {
+	if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+		defer unix.Close(fd)
+		var info unix.PidfdInfo
+		if unix.IoctlPidfdInfo(fd, &info) == nil {
+			return int(info.Ppid)
+		}
+	}
+	// Before Linux 6.13, only a parent that /proc shows can be found.
+	candidates, _ := numbersIn("/proc") // a failure finds none
+	for _, candidate := range candidates {
+		if children, _ := childrenOf(candidate); slices.Contains(children, pid) {
+			return candidate
+		}
+	}
+	return 0
 }

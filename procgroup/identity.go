@@ -99,12 +99,16 @@ func signalable(pid int) error {
 	return nil
 }
 
-// Ancestors yields the process's parent, its parent in turn, and so on.
+// Ancestors yields the process's parent, its parent in turn, and so on. It
+// passes over those that /proc hides.
 func (id Identity) Ancestors() iter.Seq[Identity] {
 	return func(yield func(Identity) bool) {
 		child, err := id.current()
 		for err == nil && child.Parent > 0 {
 			parent, lookupErr := lookup(child.Parent)
+			for parent.hidden {
+				parent, lookupErr = lookup(parentOfHidden(parent.PID))
+			}
 			if lookupErr == nil && parent.Start <= child.Start {
 				if !yield(parent.Identity) {
 					return
@@ -113,7 +117,7 @@ func (id Identity) Ancestors() iter.Seq[Identity] {
 				continue
 			}
 			// The parent has just exited, so the child has a new one. If that
-			// is not so, the parent is hidden from us.
+			// is not so, the parent cannot be read.
 			was := child.Parent
 			child, err = child.current()
 			if child.Parent == was {

@@ -69,6 +69,8 @@ func newestPID() int { return 0 }
 
 func procHides() bool { return false }
 
+func parentOfHidden(int) int { return 0 }
+
 func childrenOf(int) ([]int, error) { return nil, errNeedsLinux }
 
 func isThread(int) bool { return false }

@@ -29,8 +29,8 @@ func ioCounts(p Process) (io IO, err error) {
 	var buf [512]byte
 	text, err := readSmall("/proc/"+strconv.Itoa(p.PID)+"/io", buf[:])
 	if err == nil {
-		_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d", &io.BytesRead, &io.BytesWritten, &io.Reads,
-			&io.Writes)
+		const format = "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d"
+		_, err = fmt.Sscanf(string(text), format, &io.BytesRead, &io.BytesWritten, &io.Reads, &io.Writes)
 	}
 	return io, err
 }
