@@ -85,9 +85,9 @@ func TestARestartOutlastsAMissingCommand(t *testing.T) {
 	guard.Await("back")
 	r.OK("kill", "job")
 
-	r.Sh("mv away job").Exits(0)
 	r.Script("job", "rm job; exit 1")
-	r.Run(r.run("--restart on-failure:2", "./job")...).Exits(127).Check(strings.Contains(r.Read("report.json"), `"restarts":2`), "want 2 restarts")
+	r.Run(r.run("--restart on-failure:2", "./job")...).Exits(127).
+		Check(strings.Contains(r.Read("report.json"), `"restarts":2`), "want 2 restarts")
 }
 
 func TestLimitsThatCannotBindAreRefused(t *testing.T) {

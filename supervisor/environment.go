@@ -34,7 +34,8 @@ func (c Config) environ(account *user.User) []string {
 		env = protocol.SetEnv(env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
 	}
 	if c.Dir != "" && slices.ContainsFunc(env, func(v string) bool { return protocol.NameOf(v) == "PWD" }) {
-		if dir, err := filepath.Abs(c.Dir); err == nil { // else the command cannot start there either
+		dir, err := filepath.Abs(c.Dir)
+		if err == nil { // else the command cannot start there either
 			env = protocol.SetEnv(env, "PWD="+dir)
 		}
 	}

@@ -52,15 +52,18 @@ func (c *Config) installHook(ctx context.Context, account *user.User) (notice st
 	}
 	launch := agents.Launch{Command: c.Command, Env: c.environ(account), Dir: c.Dir, Ask: agents.AskThrough(c.checkStarter(ctx))}
 	launch.Limited = func() bool { return c.mayHavePolicy(ctx) }
-	if launch.Owner, err = credentialOf(account); err != nil {
+	launch.Owner, err = credentialOf(account)
+	if err != nil {
 		return "", err
 	}
-	if launch.Binary, err = agents.Binary(); err != nil {
+	launch.Binary, err = agents.Binary()
+	if err != nil {
 		return "", err
 	}
 
 	plan, err := agents.Install(host, launch)
-	if start, ok := errors.AsType[*agents.StartError](err); ok {
+	start, ok := errors.AsType[*agents.StartError](err)
+	if ok {
 		return "", start.Err
 	}
 	if errors.As(err, new(*agents.OffError)) {

@@ -101,9 +101,6 @@ func NewID() string { return "run-" + strings.ToLower(rand.Text()[:10]) }
 // ID returns the run's id.
 func (j *Job) ID() string { return j.plan.ID }
 
-// Containment returns the containment in use.
-func (j *Job) Containment() procgroup.Containment { return j.first.Entry.Tree.Containment }
-
 // Client returns a client that is admitted as this run, through its socket.
 func (j *Job) Client() *sidecar.Client {
 	if j.plan.Sidecar != nil {

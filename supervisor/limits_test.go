@@ -43,7 +43,8 @@ func TestAnAttachedCommandIsAdmittedAsItsTool(t *testing.T) {
 		t.Fatal(err)
 	}
 	for tool, allowed := range map[string]bool{"read": true, "deploy": false} {
-		_, err := supervisor.Run(t.Context(), supervisor.Config{Command: []string{"true"}, Store: store, ID: owner.ID(), Attach: true, Tool: tool})
+		attached := supervisor.Config{Command: []string{"true"}, Store: store, ID: owner.ID(), Attach: true, Tool: tool}
+		_, err := supervisor.Run(t.Context(), attached)
 		if (err == nil) != allowed {
 			t.Errorf("as %s: %v", tool, err)
 		}

@@ -197,7 +197,8 @@ func DieAsTheCommandDid(r Report) {
 
 // raise sends sig to this process, unless it is init.
 func raise(sig syscall.Signal) {
-	if pid := os.Getpid(); pid > 1 {
+	pid := os.Getpid()
+	if pid > 1 {
 		_ = syscall.Kill(pid, sig) // a process may always signal itself
 	}
 }

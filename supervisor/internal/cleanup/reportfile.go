@@ -25,7 +25,8 @@ func PathOfReport(file *os.File) string {
 	if err != nil || appends(file) {
 		return ""
 	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
 	return path
@@ -38,7 +39,8 @@ func writeReport(p *protocol.Plan, report outcome.Report) error {
 	}
 	line := append(report.Encode(), '\n')
 	// A job that cleans its folder removes the file that we hold.
-	if info, err := p.Report.Stat(); err == nil && p.ReportPath != "" && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+	info, err := p.Report.Stat()
+	if err == nil && p.ReportPath != "" && info.Sys().(*syscall.Stat_t).Nlink == 0 {
 		if p.Exec.User != nil { // who could have led the path anywhere
 			return errors.New("its file was removed during the run")
 		}
@@ -48,6 +50,6 @@ func writeReport(p *protocol.Plan, report outcome.Report) error {
 		_, _ = p.Report.Seek(0, io.SeekStart) // a pipe has no start
 		_ = p.Report.Truncate(0)              // and no length
 	}
-	_, err := p.Report.Write(line)
+	_, err = p.Report.Write(line)
 	return err
 }

@@ -27,7 +27,8 @@ func segments(dir string) ([]int, error) {
 	entries, err := os.ReadDir(dir)
 	var numbers []int
 	for _, entry := range entries {
-		if n, err := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".log")); err == nil {
+		n, err := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".log"))
+		if err == nil {
 			numbers = append(numbers, n)
 		}
 	}
@@ -66,7 +67,8 @@ func Open(dir string) (*Log, error) {
 	if err := l.open(slices.Max(append(numbers, 1))); err != nil {
 		return nil, err
 	}
-	if l.output, l.Input, err = os.Pipe(); err != nil {
+	l.output, l.Input, err = os.Pipe()
+	if err != nil {
 		l.file.Close()
 		return nil, err
 	}
@@ -126,7 +128,8 @@ func (l *Log) write(data []byte) (lost int) {
 		}
 		n, err := l.file.Write(data[:min(len(data), SegmentSize-l.size)])
 		l.size += n
-		if data = data[n:]; err != nil {
+		data = data[n:]
+		if err != nil {
 			break
 		}
 	}

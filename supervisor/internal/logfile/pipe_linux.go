@@ -8,7 +8,8 @@ import (
 
 // growPipe may fail, which costs only speed.
 func growPipe(pipe *os.File, size int) {
-	if raw, err := pipe.SyscallConn(); err == nil {
+	raw, err := pipe.SyscallConn()
+	if err == nil {
 		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, size) })
 	}
 }

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -25,21 +26,16 @@ func HideSecrets(store admission.Paths) {
 
 // SetEnv returns env with each NAME=value in place of any earlier value.
 func SetEnv(env []string, pairs ...string) []string {
-	last := make(map[string]int, len(pairs))
-	for i, pair := range pairs {
-		last[NameOf(pair)] = i
-	}
-	result := make([]string, 0, len(env)+len(pairs))
-	for _, pair := range env {
-		if _, replaced := last[NameOf(pair)]; !replaced {
+	// Read from the end, the first pair of each name is the one that stays.
+	all, set := slices.Concat(env, pairs), map[string]bool{}
+	result := make([]string, 0, len(all))
+	for i, pair := range slices.Backward(all) {
+		if !set[NameOf(pair)] {
 			result = append(result, pair)
+			set[NameOf(pair)] = i >= len(env)
 		}
 	}
-	for i, pair := range pairs {
-		if last[NameOf(pair)] == i {
-			result = append(result, pair)
-		}
-	}
+	slices.Reverse(result)
 	return result
 }
 

@@ -64,7 +64,8 @@ func ToWire(err error) *Error {
 	}
 	w := &Error{Message: err.Error()}
 	errors.As(err, &w.Start)
-	if coded, ok := errors.AsType[*admission.Error](err); ok {
+	coded, ok := errors.AsType[*admission.Error](err)
+	if ok {
 		w.Code = coded.Code
 	}
 	return w

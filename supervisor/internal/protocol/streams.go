@@ -1,10 +1,40 @@
 package protocol
 
 import (
+	"os"
+	"syscall"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 )
+
+// Files returns what the next process down the chain must be given.
+func (p *Plan) Files() launch.Files {
+	files := launch.Files{0: p.Stdin, 1: p.Stdout, 2: p.Stderr}
+	if p.Report != nil {
+		files[p.ReportFD] = p.Report
+	}
+	return files
+}
+
+// ReceivePlan reads a helper's first order and takes up the files that came
+// with it. It returns nil if the parent has died.
+func ReceivePlan(parent *launch.Link) *Plan {
+	var first Order
+	if parent.Receive(&first) != nil || first.Plan == nil {
+		return nil
+	}
+	p := first.Plan
+	HideSecrets(p.Store)
+	p.Stdin, p.Stdout, p.Stderr = os.Stdin, os.Stdout, os.Stderr
+	p.Exec.Env = append([]string{}, p.Exec.Env...) // empty, even if it arrived as nil
+	if p.ReportFD != 0 {
+		syscall.CloseOnExec(p.ReportFD)
+		p.Report = os.NewFile(uintptr(p.ReportFD), "report")
+	}
+	return p
+}
 
 // ReleaseStreams lets go of what a helper holds only to pass on, so that a pipe
 // ends when the command closes it.

@@ -74,6 +74,7 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	gate := s.gate.Store
 	switch {
 	case inside && req.Spare:
+		s.sparers()
 		err = s.spared.serve(conn, link)
 	case !inside || gate == nil:
 		err = errors.New("the caller is not inside this run")

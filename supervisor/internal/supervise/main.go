@@ -192,7 +192,7 @@ func (s *supervision) prepare() ([]task, error) {
 	s.Exec.Stdin, s.Exec.Stdout, s.Exec.Stderr = s.Stdin, s.Stdout, s.Stderr
 	tasks, err := s.listen()
 	if err == nil && s.OnStop != "" {
-		s.askToBeSpared()
+		s.sparers()
 	}
 	if err != nil || !s.Detach {
 		return tasks, err

@@ -22,6 +22,8 @@ import (
 // A nested run's OnStop is part of the tree of every run above it, and must still
 // get its time when one of those stops. So the nested supervisor holds a
 // connection to each supervisor above it, which spares it until it hangs up.
+// A supervisor in between asks to be spared too, or it could be killed at a
+// moment when it has frozen the one below.
 //
 // The command is never run on the nested run's behalf: that would let it out of
 // whatever sandbox the nested run is in.
@@ -150,7 +152,7 @@ type sparer struct {
 
 // askToBeSpared asks every supervisor above this one. If one cannot be asked and
 // cuts OnStop short, the stored report says that it did not finish.
-func (s *supervision) askToBeSpared() {
+func (s *supervision) askToBeSpared() (sparers []sparer) {
 	above, _ := registry.Candidates()
 	for _, candidate := range above {
 		call, err := protocol.DialEnclosing(context.Background(), candidate.Socket, protocol.Request{Spare: true})
@@ -161,9 +163,10 @@ func (s *supervision) askToBeSpared() {
 		_, _ = call.Receive() // the connection is kept even if the answer is late
 		_ = call.Link.SetDeadline(time.Time{})
 		parent := sparer{call.Link, make(chan struct{})}
-		s.sparers = append(s.sparers, parent)
+		sparers = append(sparers, parent)
 		go s.obeySparer(parent)
 	}
+	return sparers
 }
 
 func (s *supervision) obeySparer(parent sparer) {
@@ -182,7 +185,7 @@ func (s *supervision) obeySparer(parent sparer) {
 // announceCleanup tells the supervisors above that what we start from now on is
 // to be spared.
 func (s *supervision) announceCleanup() {
-	for _, parent := range s.sparers {
+	for _, parent := range s.sparers() {
 		_ = parent.link.Send(sparing{}) // if it is gone, acknowledged is closed
 		select {
 		case <-parent.acknowledged:

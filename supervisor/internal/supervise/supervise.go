@@ -41,7 +41,8 @@ type supervision struct {
 	// cleaning ends when an enclosing run can wait for OnStop no longer.
 	cleaning   context.Context
 	endCleanup context.CancelCauseFunc
-	sparers    []sparer
+	// sparers asks the supervisors above to spare this one, the first time that it is called.
+	sparers func() []sparer
 
 	// Safe for any goroutine.
 	peers             peers
@@ -81,6 +82,7 @@ func newSupervision(p *protocol.Plan, guard *launch.Link) *supervision {
 	s.work, s.endWork = context.WithCancel(context.Background())
 	s.grace, s.endGrace = context.WithCancel(context.Background())
 	s.cleaning, s.endCleanup = context.WithCancelCause(context.Background())
+	s.sparers = sync.OnceValue(s.askToBeSpared)
 	s.spared.runs = map[procgroup.Identity]sparedRun{}
 	return s
 }
@@ -230,7 +232,9 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 	report.Proved = report.Proved && (last == nil || last.Empty())
 	s.chores.Unlock()
 	s.withholdStart()
-	s.announceCleanup()
+	if s.OnStop != "" {
+		s.announceCleanup()
+	}
 	if s.Restart.Enabled() {
 		s.ReleaseStreams() // kept until now for the next attempt
 	}
