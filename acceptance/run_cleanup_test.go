@@ -36,7 +36,7 @@ func TestANestedOnStopOutlastsItsParentsStop(t *testing.T) {
 				guard.Await("started")
 				var stopping sync.WaitGroup
 				stopping.Go(func() { c.stop(r, guard) })
-				r.Await("tidying")
+				guard.Until("the on-stop command", func() bool { return r.Exists("tidying") })
 				sibling.goes() // the rest of the tree gets no more than its grace
 				r.Write("go", "")
 				stopping.Wait()

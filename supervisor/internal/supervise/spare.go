@@ -28,12 +28,8 @@ import (
 // The command is never run on the nested run's behalf: that would let it out of
 // whatever sandbox the nested run is in.
 
-const (
-	// longestSparing bounds how long, beyond the grace, a nested run may hold up a stop.
-	longestSparing = 30 * time.Second
-	// sparingPatience is how long one supervisor waits for a word from the other.
-	sparingPatience = time.Second
-)
+// longestSparing bounds how long, beyond the grace, a nested run may hold up a stop.
+const longestSparing = 30 * time.Second
 
 // A sparing is a message on such a connection, after the request. An empty one
 // from below says that the nested tree is gone; one from above acknowledges.
@@ -97,7 +93,7 @@ func (s *supervision) stopTree(tree *attempt, reason outcome.Reason) procgroup.R
 		_ = run.link.SetWriteDeadline(time.Now().Add(order.Within))
 		go run.link.Send(order) //nolint:errcheck // one that does not hear is killed in the end
 	}
-	giveUp := time.Now().Add(order.Within + sparingPatience)
+	giveUp := time.Now().Add(order.Within + time.Second) // which leaves time for its report
 
 	signalled := map[procgroup.Identity]bool{}
 	for first := true; grace.Err() == nil && !tree.Empty(); first = false {
@@ -112,7 +108,7 @@ func (s *supervision) stopTree(tree *attempt, reason outcome.Reason) procgroup.R
 	}
 	for first := true; len(s.spared.snapshot()) > 0 && time.Now().Before(giveUp); first = false {
 		if first { // so that nothing forks its way out of the list
-			ctx, cancel := context.WithTimeout(context.Background(), sparingPatience)
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			_ = tree.Freeze(ctx) // what it misses is found by the next round
 			cancel()
 		}
@@ -159,9 +155,12 @@ func (s *supervision) askToBeSpared() (sparers []sparer) {
 		if err != nil {
 			continue
 		}
-		call.Allow(sparingPatience)
-		_, _ = call.Receive() // the connection is kept even if the answer is late
-		_ = call.Link.SetDeadline(time.Time{})
+		_, err = call.Receive()
+		if err != nil {
+			call.Close()
+			continue
+		}
+		_ = call.Link.SetDeadline(time.Time{}) // if it is closed, the next read says so
 		parent := sparer{call.Link, make(chan struct{})}
 		sparers = append(sparers, parent)
 		go s.obeySparer(parent)
@@ -189,7 +188,7 @@ func (s *supervision) announceCleanup() {
 		_ = parent.link.Send(sparing{}) // if it is gone, acknowledged is closed
 		select {
 		case <-parent.acknowledged:
-		case <-time.After(sparingPatience):
+		case <-time.After(protocol.Timeout):
 		}
 	}
 }
