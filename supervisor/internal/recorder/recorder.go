@@ -72,7 +72,8 @@ func checkOwner(ctx context.Context, gate *admission.Gate, e registry.Entry) err
 
 // Close closes the gate that Open opened.
 func (r *Recorder) Close() {
-	if gate, err := r.gate(); err == nil {
+	gate, err := r.gate()
+	if err == nil {
 		gate.Close()
 	}
 }
@@ -128,10 +129,11 @@ func (r *Recorder) endedEarlier(gate *rungate.Gate, end protocol.Ending) *protoc
 // Conclude finishes the report of a tree that has been stopped, records it,
 // and withdraws the tree from the registry.
 func (r *Recorder) Conclude(report *outcome.Report, end protocol.Ending) {
+	gate, err := r.gate()
 	if r.closing != nil {
 		close(r.treeGone)
 		<-r.closing
-	} else if gate, err := r.gate(); err == nil {
+	} else if err == nil {
 		r.overtook = r.endedEarlier(gate, end)
 	}
 	if r.overtook != nil {
@@ -216,7 +218,8 @@ func SupplyOutcomes(runs []admission.Run, closed []registry.Entry) {
 			continue
 		}
 		run := &runs[at]
-		if owner, _ := registry.Decode(run.Owner); owner.Supervisor == e.Supervisor {
+		owner, _ := registry.Decode(run.Owner)
+		if owner.Supervisor == e.Supervisor {
 			run.State, run.EndedAt, run.Outcome = admission.StateKilled, report.EndedAt, e.Outcome
 		}
 	}
