@@ -34,7 +34,7 @@ func TestGateRefusesAChildWhoseLimitWouldNotBind(t *testing.T) {
 	for _, limit := range []string{`"tools":["read"]`, `"spend_cap":1`, `"maxCalls":1`, `"hard_deadline_at":9000000000`} {
 		gateWant(t, limit, s.post("/register_child", `{"parent":"a","child":"b",`+limit+`}`), gateMalformed)
 	}
-	gateFails(t, w.Run("status", "--agent", "b"), "not_found")
+	w.Run("status", "--agent", "b").Exits(1).StdoutIs("deadbolt status none\n")
 }
 
 func TestGateTakesNoMisspeltCostOrHostForNone(t *testing.T) {
