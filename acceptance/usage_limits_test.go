@@ -65,6 +65,7 @@ func TestALimitThatWouldNotBindIsAUsageError(t *testing.T) {
 		"--on-stop=":                         "--on-stop is empty",
 		"--health-interval 1s":               "--health-cmd",
 		"--health-start-period 1m":           "--health-cmd",
+		"--on-stop true --on-stop-timeout 0": "more than 0",
 		"--offline-tools read":               "without --dest",
 	} {
 		t.Run(flags, func(t *testing.T) {
@@ -106,4 +107,9 @@ func TestAnEmptyRunSelectsNothing(t *testing.T) {
 	for _, verb := range []string{"ps", "events", "report"} {
 		w.Run(verb, "--agent", "").Exits(2).StderrHas("empty")
 	}
+}
+
+func TestALaterFlagOverridesAWrappersDefault(t *testing.T) {
+	r := newRig(t)
+	r.OK("run", "--report", "a", "--report", "b", "--", "true").Check(r.Exists("b") && !r.Exists("a"), "want the report in b alone")
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupGate, newAction) }
-
 func newAction() *cobra.Command {
 	return family(&cobra.Command{
 		Use:   "action",
@@ -65,7 +63,7 @@ an approved action; 'deadbolt action require --allow-legacy' lifts that.`,
 	read := addActionFlag(cmd)
 	reviewed := cmd.Flags().String("fingerprint", "", "the `hash` that inspect showed")
 	requireFlags(cmd, "fingerprint")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		action, err := read()
 		if err != nil {
 			return err
@@ -87,7 +85,7 @@ func newActionRevoke() *cobra.Command {
 	}
 	nonce := cmd.Flags().String("nonce", "", "the action's `nonce`")
 	requireFlags(cmd, "nonce")
-	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		if err := gate.Operator().RevokeAction(cmd.Context(), id, *nonce); err != nil {
 			return err
 		}
@@ -108,7 +106,7 @@ func newActionRequire() *cobra.Command {
 	tool := cmd.Flags().String("tool", "", "the `tool`, or a pattern such as send_*")
 	lift := cmd.Flags().Bool(liftFlag, false, "lift the requirement instead")
 	requireFlags(cmd, "tool")
-	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		if err := gate.Operator().RequireExact(cmd.Context(), id, *tool, !*lift); err != nil {
 			return err
 		}

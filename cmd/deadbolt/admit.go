@@ -12,8 +12,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupRun, newAdmit) }
-
 // denialCauses words the codes that do not speak for themselves. Each takes the tool.
 var denialCauses = map[admission.Code]string{
 	admission.CodePurposeExceeded: "%s is clipped, or it or its destination is not on the run's lists; 'deadbolt explain' says which",

@@ -6,8 +6,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupGate, newApprove, newDeny) }
-
 func newApprove() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve {--request ID | RUN --tool TOOL}",
@@ -33,7 +31,7 @@ such approvals of one tool do not add up.`,
 		}
 		return nil
 	}
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		if cmd.Flags().Changed("request") {
 			approved, err := gate.ApproveRequest(cmd.Context(), *request)
 			if err != nil {
@@ -65,7 +63,7 @@ repeats of the call are told the reason and ask nobody.`,
 	id := addRequestFlag(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")
 	requireFlags(cmd, "request")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		request, err := gate.DenyRequest(cmd.Context(), *id, *reason)
 		if err != nil {
 			return err

@@ -11,10 +11,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/console"
 )
 
-func init() { register(groupGate, newConsole) }
-
 func newConsole() *cobra.Command {
-	var port decimalValue
+	var port int64
 	cmd := &cobra.Command{
 		Use:   "console",
 		Short: "Serve a page to watch runs, answer requests and stop things",
@@ -28,8 +26,8 @@ Whoever has the link can approve, resume and kill. Each start makes a new one.`,
 			return noArgs(cmd, args)
 		},
 	}
-	cmd.Flags().Var(&port, "port", "the `port` on 127.0.0.1; 0 takes a free one")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	addIntFlag(cmd.Flags(), "port", "the `port` on 127.0.0.1; 0 takes a free one", func(n int64) { port = n })
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		c, err := console.Listen(console.Config{Gate: gate, Port: uint16(port)})

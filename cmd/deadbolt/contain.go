@@ -8,8 +8,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupRun, newContain) }
-
 func newContain() *cobra.Command {
 	return &cobra.Command{
 		Use:     "contain",

@@ -1,18 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
-
-func init() {
-	register(groupGate,
-		credentials{"credential", admission.RoleAdmission, "let a program ask for one run's admissions"}.newFamily,
-		credentials{"supervisor", admission.RoleSupervisor, "let a program renew one supervised run"}.newFamily)
-}
 
 // credentials makes the commands for one role.
 type credentials struct {
@@ -35,12 +30,11 @@ func (c credentials) newIssue() *cobra.Command {
 	}
 	id := cmd.Flags().String("id", "", "a new `name` by which to list and revoke the secret")
 	out := cmd.Flags().String("out", "", "the `file` to make; it must not exist")
-	seconds := decimalValue(admission.DefaultCredentialTTL / time.Second)
-	cmd.Flags().Var(&seconds, "ttl-secs", "`seconds` until the secret expires, 1 to 86400")
+	ttl := admission.DefaultCredentialTTL
+	addIntFlag(cmd.Flags(), "ttl-secs", fmt.Sprintf("`seconds` until the secret expires, 1 to 86400 (default %.0f)", ttl.Seconds()),
+		func(n int64) { ttl = time.Duration(min(max(n, 0), 1e9)) * time.Second }) // no overflow; the gate has its own bounds
 	requireFlags(cmd, "id", "out")
-	withRun(cmd, openGate, func(gate *admission.Gate, run string) error {
-		// The bounds only keep the product from overflowing; the gate has its own.
-		ttl := time.Duration(min(max(seconds, 0), 1e9)) * time.Second
+	withRun(cmd, func(gate *admission.Gate, run string) error {
 		issued, err := gate.Operator().IssueCredentialFile(cmd.Context(), c.role, run, *id, ttl, *out)
 		if err != nil {
 			return err
@@ -59,7 +53,7 @@ func (c credentials) newRevoke() *cobra.Command {
 	}
 	id := cmd.Flags().String("id", "", "the `name` that the secret was issued under")
 	requireFlags(cmd, "id")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		if err := gate.Operator().RevokeCredential(cmd.Context(), c.role, *id); err != nil {
 			return err
 		}
@@ -76,7 +70,7 @@ func (c credentials) newList() *cobra.Command {
 		Args:    noArgs,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		list, err := gate.Operator().Credentials(cmd.Context(), c.role)
 		if err != nil {
 			return err

@@ -14,8 +14,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupRun, newDoctor) }
-
 type diagnosis struct {
 	Version string `json:"version"`
 	control.Diagnosis

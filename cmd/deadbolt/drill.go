@@ -12,8 +12,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/drill"
 )
 
-func init() { register(groupRun, newDrill) }
-
 func newDrill() *cobra.Command {
 	var verbose bool
 	var trick string

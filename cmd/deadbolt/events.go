@@ -9,8 +9,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupEvidence, newEvents) }
-
 func newEvents() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "events [RUN]",
@@ -24,12 +22,11 @@ func newEvents() *cobra.Command {
 	cmd.Flags().BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new records until interrupted")
 	last := cmd.Flags().Uint32P("last", "n", 0, "start with only this `number` of the newest records")
 	asJSON := cmd.Flags().Bool("json", false, "print each record as a line of JSON")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) (err error) {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
 		filter.Last = int(*last)
-		if namesRun(cmd, args) {
-			if filter.Run, err = runArg(cmd, gate, args); err != nil {
-				return err
-			}
+		filter.Run, err = runArg(cmd, gate, args)
+		if err != nil {
+			return err
 		}
 		out := bufio.NewWriter(cmd.OutOrStdout())
 		if !filter.Follow {

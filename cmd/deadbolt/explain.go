@@ -9,8 +9,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupGate, newExplain) }
-
 func newExplain() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain RUN TOOL",
@@ -33,8 +31,9 @@ Nothing is changed, used up or recorded. The exit status is 0 for either answer.
 	})
 	cmd.Flags().BoolVar(&request.MCP, "mcp", false, "ask as the MCP proxy does")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) (err error) {
-		if request.Cost, err = admission.ParseMoney(cost); err != nil {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
+		request.Cost, err = admission.ParseMoney(cost)
+		if err != nil {
 			return err
 		}
 		request.Tool, args = args[len(args)-1], args[:len(args)-1]

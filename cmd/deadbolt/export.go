@@ -15,8 +15,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 )
 
-func init() { register(groupEvidence, newExport, newIncident) }
-
 func newExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "export RUN",
@@ -36,7 +34,7 @@ func newExport() *cobra.Command {
 		return nil
 	})
 	write := addOutFlag(cmd)
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, args)
 		if errors.Is(err, admission.ErrNotFound) && len(args) > 0 {
 			id, err = args[0], nil // an id with no run may have denials on record
@@ -69,7 +67,7 @@ func newIncident() *cobra.Command {
 	}
 	cmd.Args = func(_ *cobra.Command, args []string) error { return needsRun(0)(cmd, withoutValues(args)) }
 	write := addOutFlag(cmd)
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, withoutValues(args))
 		if err != nil {
 			return err

@@ -48,8 +48,7 @@ func FuzzSettings(f *testing.F) {
 }
 
 func checkDuration(t *testing.T, text string) {
-	var deadline deadlineValue
-	if deadline.Set(text) == nil && time.Time(deadline).IsZero() {
+	if deadline, err := parseDeadline(text); err == nil && deadline.IsZero() {
 		t.Errorf("%q is accepted, and sets no deadline", text)
 	}
 	got, err := parseDuration(text)

@@ -36,7 +36,7 @@ func openGate(cmd *cobra.Command) (*admission.Gate, error) {
 		return nil, err
 	}
 	supervisor.SuspendSafely()
-	return admission.Open(cmd.Context(), admission.Options{Paths: store, TTL: leaseTTL.duration(), UseReserve: !staysOpen(cmd)})
+	return admission.Open(cmd.Context(), admission.Options{Paths: store, TTL: leaseTTL, UseReserve: !staysOpen(cmd)})
 }
 
 // staysOpen reports whether cmd would keep a connection from a later halt. The
@@ -58,9 +58,10 @@ func addAgentFlag(cmd *cobra.Command) {
 }
 
 // runArg returns the id of the run that a command line names: by --agent, which
-// is an id, or by the first argument, which may also be a name.
+// is an id, or by the first argument, which may also be a name. It returns "" if
+// there is neither.
 func runArg(cmd *cobra.Command, gate *admission.Gate, args []string) (string, error) {
-	if agent := cmd.Flag("agent"); agent.Changed {
+	if agent := cmd.Flag("agent"); agent.Changed || len(args) == 0 {
 		return agent.Value.String(), nil
 	}
 	run, err := gate.Operator().Find(cmd.Context(), args[0])

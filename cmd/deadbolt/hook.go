@@ -12,8 +12,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
-func init() { register(groupRun, newHook) }
-
 var hookHosts = []string{string(hook.Claude), string(hook.Codex), string(hook.Gemini), string(hook.Cursor)}
 
 func newHook() *cobra.Command {

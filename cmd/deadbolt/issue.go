@@ -8,8 +8,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupGate, newEnsure, newIssue, newSupervise, newRegisterChild) }
-
 const deadlineFlag = "hard-deadline-at"
 
 func newEnsure() *cobra.Command {
@@ -22,7 +20,7 @@ is, even a killed one, so success does not mean that its calls will be allowed.`
 	}
 	newRun := addNewRunFlag(cmd)
 	activity := addActivityFlag(cmd)
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		run, err := gate.Ensure(cmd.Context(), newRun(args), admission.Lease{Activity: *activity})
 		if err != nil {
 			return err
@@ -43,8 +41,8 @@ func newIssue() *cobra.Command {
 	activity := addActivityFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
 	requireFlags(cmd, deadlineFlag)
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
-		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: deadline(), Activity: *activity})
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: *deadline, Activity: *activity})
 		if err != nil {
 			return err
 		}
@@ -63,8 +61,8 @@ func newSupervise() *cobra.Command {
 	}
 	newRun := addNewRunFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
-		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: deadline()})
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: *deadline})
 		if err != nil {
 			return err
 		}
@@ -85,7 +83,7 @@ parent that is missing, paused or over, the child is made killed and this fails.
 	parent := cmd.Flags().String("parent", "", "the parent's `id`")
 	task := cmd.Flags().String("swarm-task-id", "", "a `label` to keep with the child")
 	requireFlags(cmd, "parent")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		child := newRun(args)
 		live, err := gate.RegisterChild(cmd.Context(), *parent, child, *task)
 		if err != nil {
@@ -106,26 +104,16 @@ parent that is missing, paused or over, the child is made killed and this fails.
 func addNewRunFlag(cmd *cobra.Command) func(args []string) string {
 	id := cmd.Flags().String("agent", "", "the run's `id`")
 	cmd.Args = needsRun(0)
-	return func(args []string) string {
-		if len(args) > 0 {
-			return args[0]
-		}
-		return *id
-	}
+	return func(args []string) string { return append(args, *id)[0] }
 }
 
 func addActivityFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("activity-renewal", false, "let the run's own admissions renew its lease")
 }
 
-func addDeadlineFlag(cmd *cobra.Command) func() time.Time {
-	var seconds decimalValue
-	cmd.Flags().Var(&seconds, deadlineFlag, "end the run at this `time`, in Unix seconds")
-	return func() time.Time {
-		if !cmd.Flags().Changed(deadlineFlag) {
-			return time.Time{}
-		}
-		// One negative number is the zero time, which would mean no deadline.
-		return time.Unix(max(int64(seconds), 0), 0)
-	}
+func addDeadlineFlag(cmd *cobra.Command) *time.Time {
+	var deadline time.Time
+	// One negative number is the zero time, which would mean no deadline.
+	addIntFlag(cmd.Flags(), deadlineFlag, "end the run at this `time`, in Unix seconds", func(n int64) { deadline = time.Unix(max(n, 0), 0) })
+	return &deadline
 }

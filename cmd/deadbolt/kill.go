@@ -13,8 +13,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
-func init() { register(groupRun, newKill, newHalt, newRearm) }
-
 func newKill() *cobra.Command {
 	var target supervisor.Target
 	var selection *admission.Filter
@@ -132,7 +130,7 @@ func newRearm() *cobra.Command {
 		Example: "  deadbolt rearm",
 		Args:    noArgs,
 	}
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		if err := gate.Rearm(cmd.Context()); err != nil {
 			return err
 		}

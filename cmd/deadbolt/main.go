@@ -2,7 +2,8 @@
 //
 // Each file here is one command or family of commands. A command parses its
 // flags, calls one package and prints; tui.go turns what it returns into a
-// message and an exit status.
+// message and an exit status. A new command goes into newRoot, and is forbidden
+// inside a run unless inside.go lists it.
 package main
 
 import (
@@ -11,28 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 func main() {
 	cmd, err := newRoot().ExecuteContextC(context.Background())
 	os.Exit(explain(os.Stderr, cmd, err))
-}
-
-// Sections of the top-level help.
-const (
-	groupRun      = "run"
-	groupGate     = "gate"
-	groupEvidence = "evidence"
-)
-
-// commands holds every top-level command's constructor, by help section.
-var commands = map[string][]func() *cobra.Command{}
-
-// register adds commands to a section of the help. Each command's file calls
-// it from init.
-func register(group string, constructors ...func() *cobra.Command) {
-	commands[group] = append(commands[group], constructors...)
 }
 
 func newRoot() *cobra.Command {
@@ -48,20 +34,21 @@ func newRoot() *cobra.Command {
 	}
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetVersionTemplate("deadbolt {{.Version}}\n")
-	root.PersistentFlags().Var(&leaseTTL, "lease-ttl-secs",
-		"seconds that a lease lasts without renewal, 1 to 86400; only for runs that this command makes")
-	root.AddGroup(
-		&cobra.Group{ID: groupRun, Title: "Run and stop:"},
-		&cobra.Group{ID: groupGate, Title: "Operate the gate:"},
-		&cobra.Group{ID: groupEvidence, Title: "Read the evidence:"},
-	)
-	for group, constructors := range commands {
-		for _, construct := range constructors {
-			cmd := construct()
-			cmd.GroupID = group
+	addLeaseFlag(root.PersistentFlags())
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
 			root.AddCommand(cmd)
 		}
 	}
+	section("Run and stop:", newRun(), newPS(), newWait(), newLogs(), newPause(), newResume(), newKill(), newHalt(), newRearm(),
+		newAdmit(), newHook(), newMCPProxy(), newMCPBundle(), newContain(), newDoctor(), newDrill(), newManual(), newVersion())
+	section("Operate the gate:", newEnsure(), newIssue(), newSupervise(), newRegisterChild(), newStatus(), newPolicy(), newClip(),
+		newExplain(), newPending(), newApprove(), newDeny(), newAction(), newConsole(), newServe(),
+		credentials{"credential", admission.RoleAdmission, "let a program ask for one run's admissions"}.newFamily(),
+		credentials{"supervisor", admission.RoleSupervisor, "let a program renew one supervised run"}.newFamily())
+	section("Read the evidence:", newReport(), newEvents(), newExport(), newIncident(), newVerify(), newPrune())
 	addCommonChecks(root)
 	return root
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func init() { register(groupRun, newManual) }
-
 // Cobra's own generator would link a Markdown and a YAML library into a binary
 // that starts on every hook call, and would read help text as Markdown.
 func newManual() *cobra.Command {

@@ -11,8 +11,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpbundle"
 )
 
-func init() { register(groupRun, newMCPBundle) }
-
 func newMCPBundle() *cobra.Command {
 	return &cobra.Command{
 		Use:   "mcp-bundle [CONFIG]",
@@ -30,7 +28,7 @@ this serves two read-only tools that explain the set-up, and protects nothing.`,
 			}
 			var lease time.Duration
 			if cmd.Flags().Changed("lease-ttl-secs") {
-				lease = leaseTTL.duration()
+				lease = leaseTTL
 			}
 			cfg, err := mcpbundle.Prepare(cmd.Context(), path, lease)
 			if err != nil {

@@ -14,8 +14,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/mcpproxy"
 )
 
-func init() { register(groupRun, newMCPProxy) }
-
 func newMCPProxy() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mcp-proxy [flags] -- COMMAND [ARG...]",

@@ -19,12 +19,10 @@ import (
 // What the operator's commands have in common. Arguments and flags are checked
 // by cobra, before RunE, so that a usage error never makes a store.
 
-type opener = func(*cobra.Command) (*admission.Gate, error)
-
 // withGate returns a RunE that calls f on an open gate.
-func withGate(open opener, f func(*admission.Gate, []string) error) func(*cobra.Command, []string) error {
+func withGate(f func(*admission.Gate, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		gate, err := open(cmd)
+		gate, err := openGate(cmd)
 		if err != nil {
 			return noteStoreError(cmd, "open", err)
 		}
@@ -44,10 +42,10 @@ func noteStoreError(cmd *cobra.Command, stage string, err error) error {
 }
 
 // withRun is withGate for a command on the one run that its arguments name.
-func withRun(cmd *cobra.Command, open opener, f func(gate *admission.Gate, id string) error) {
+func withRun(cmd *cobra.Command, f func(gate *admission.Gate, id string) error) {
 	addAgentFlag(cmd)
 	cmd.Args = needsRun(0)
-	cmd.RunE = withGate(open, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, args)
 		if err != nil {
 			return err
@@ -107,21 +105,6 @@ func family(cmd *cobra.Command, members ...*cobra.Command) *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error { return usagef("%s needs a subcommand", cmd.Name()) }
 	cmd.AddCommand(members...)
 	return cmd
-}
-
-// decimalValue is an integer flag for which a leading zero does not mean octal.
-type decimalValue int64
-
-func (v *decimalValue) Type() string   { return "int" }
-func (v *decimalValue) String() string { return strconv.FormatInt(int64(*v), 10) }
-
-func (v *decimalValue) Set(s string) error {
-	n, err := strconv.ParseInt(s, 10, 64)
-	if err != nil {
-		return errors.New("want a whole number")
-	}
-	*v = decimalValue(n)
-	return nil
 }
 
 // say prints one line of a command's result.

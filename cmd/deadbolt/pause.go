@@ -13,11 +13,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() {
-	register(groupRun, newPause, newResume)
-	register(groupGate, newClip)
-}
-
 func newPause() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pause {RUN | --label KEY=VALUE | --host HOST}",
@@ -75,7 +70,7 @@ func withRuns(cmd *cobra.Command, choose func(*admission.Gate) (change control.C
 	addAgentFlag(cmd)
 	selection := addSelectFlags(cmd)
 	cmd.Args = runOrSelection
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		change, line := choose(gate)
 		if !selectsRuns(cmd) {
 			id, err := runArg(cmd, gate, args)
@@ -101,7 +96,7 @@ that was launched as that tool, with run --tool, is stopped.`,
 		Example: "  deadbolt clip shell nightly",
 		Args:    needsRun(1),
 	}
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		tool := args[0]
 		id, err := findRunForTool(cmd, gate, args[1:], tool)
 		if err != nil {

@@ -7,8 +7,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
 )
 
-func init() { register(groupGate, newPending) }
-
 func newPending() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -24,7 +22,7 @@ direction characters are escaped.`,
 		ValidArgsFunction: completeRequests,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		if len(args) == 0 {
 			requests, err := gate.Inbox(cmd.Context(), "")
 			if err != nil {

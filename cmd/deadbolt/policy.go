@@ -14,8 +14,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
-func init() { register(groupGate, newPolicy) }
-
 func newPolicy() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy RUN [flags]",
@@ -28,18 +26,18 @@ commas; an empty one, as in --tools '', allows nothing.`,
 	}
 	var p admission.Policy
 	check := addPolicyFlags(cmd.Flags(), &p)
-	open := func(cmd *cobra.Command) (*admission.Gate, error) {
-		if err := check(); err != nil {
-			return nil, err
-		}
-		return openGate(cmd)
-	}
-	withRun(cmd, open, func(gate *admission.Gate, id string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		if err := gate.SetPolicy(cmd.Context(), id, p); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt policy %s", id)
 	})
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if err := check(); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
 	return cmd
 }
 
@@ -78,14 +76,7 @@ func addPolicyFlags(fs *pflag.FlagSet, p *admission.Policy) (check func() error)
 		}
 		return addPrices(p.Prices, text, dollars)
 	})
-	option.Add(fs, option.Number, "max-calls", "allow the run and its descendants this `number` of calls", func(text string) error {
-		calls, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-		if err != nil {
-			return errors.New("want a whole number")
-		}
-		p.MaxCalls = &calls
-		return nil
-	})
+	addIntFlag(fs, "max-calls", "allow the run and its descendants this `number` of calls", func(n int64) { p.MaxCalls = &n })
 	return func() error { return cmp.Or(outOfRange, p.Validate()) }
 }
 

@@ -12,8 +12,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupEvidence, newPrune) }
-
 func newPrune() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune --before TIME",
@@ -31,7 +29,7 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 	})
 	requireFlags(cmd, "before")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, _ []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
 		pruned, err := gate.Prune(cmd.Context(), before)
 		if err != nil {
 			return err

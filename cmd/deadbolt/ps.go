@@ -11,8 +11,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupRun, newPS) }
-
 func newPS() *cobra.Command {
 	var all, asJSON, watch bool
 	cmd := &cobra.Command{
@@ -30,12 +28,11 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the list on screen and up to date, until q or Ctrl-C")
 	cmd.MarkFlagsMutuallyExclusive("json", "watch")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) (err error) {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
 		filter.Live = !all && !namesRun(cmd, args)
-		if namesRun(cmd, args) {
-			if filter.Under, err = runArg(cmd, gate, args); err != nil {
-				return err
-			}
+		filter.Under, err = runArg(cmd, gate, args)
+		if err != nil {
+			return err
 		}
 		list := func() ([]control.Status, error) { return control.List(cmd.Context(), gate, *filter) }
 		if watch {

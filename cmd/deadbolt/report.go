@@ -10,8 +10,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
-func init() { register(groupEvidence, newReport) }
-
 func newReport() *cobra.Command {
 	var all, asJSON bool
 	since := durationValue(24 * time.Hour)
@@ -29,15 +27,14 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 	cmd.Flags().Var(&since, "since", "cover the runs that were live within this long")
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "leave nothing out to fit a screen")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print all of it as JSON")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) (err error) {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
 		filter := *selection
 		if !namesRun(cmd, args) || cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-time.Duration(since))
 		}
-		if namesRun(cmd, args) {
-			if filter.Under, err = runArg(cmd, gate, args); err != nil {
-				return err
-			}
+		filter.Under, err = runArg(cmd, gate, args)
+		if err != nil {
+			return err
 		}
 		d, err := digest.Make(cmd.Context(), gate, filter)
 		if err != nil {

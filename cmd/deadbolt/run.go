@@ -18,8 +18,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 )
 
-func init() { register(groupRun, newRun) }
-
 func newRun() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",

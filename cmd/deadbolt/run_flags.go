@@ -24,8 +24,11 @@ import (
 func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error) {
 	cfg.Grace = supervisor.DefaultGrace
 	fs.StringVar(&cfg.Name, "name", "", "a `name` to use in place of the id; runs may share one")
-	fs.VarP(labelsValue{&cfg.Labels}, "label", "l", "label the run, for selecting it with others")
-	fs.Var((*deadlineValue)(&cfg.Deadline), "deadline", "stop after this long (8h), or at this RFC 3339 time")
+	addLabelFlag(fs, &cfg.Labels, "label the run, for selecting it with others")
+	option.Add(fs, option.Time, "deadline", "stop after this long (8h), or at this RFC 3339 time", func(s string) (err error) {
+		cfg.Deadline, err = parseDeadline(s)
+		return err
+	})
 	fs.Var((*durationValue)(&cfg.Grace), "grace", "time between SIGTERM and SIGKILL")
 	checkPolicy := addPolicyFlags(fs, &cfg.Policy)
 	fs.Var((*durationValue)(&cfg.ApprovalWait), "approval-wait", "hold a call that needs approval for up to this long")
@@ -39,7 +42,7 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	})
 	return func() (err error) {
 		cfg.Grace = cmp.Or(cfg.Grace, supervisor.NoGrace)
-		cfg.LeaseTTL = leaseTTL.duration()
+		cfg.LeaseTTL = leaseTTL
 		if err := cmp.Or(refuseEmpty(fs), checkPolicy()); err != nil {
 			return usageError{err}
 		}
@@ -90,6 +93,11 @@ func addJobFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	fs.BoolVar(&cfg.ClearEnv, "clear-env", false, "start from an empty environment")
 
 	return func() (err error) {
+		for _, name := range []string{"health-interval", "health-timeout", "on-stop-timeout"} {
+			if fs.Changed(name) && fs.Lookup(name).Value.String() == "0" { // which to a Config means the default
+				return usagef("--%s must be more than 0", name)
+			}
+		}
 		cfg.Dir = dir.String()
 		cfg.SetEnv, err = jobfile.Variables(envFiles.Given, env.Given)
 		if err != nil {

@@ -5,24 +5,24 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
-// labelsValue is a flag that collects KEY=VALUE pairs, repeated or in a list.
-type labelsValue struct{ labels *map[string]string }
+// addLabelFlag adds a flag that collects KEY=VALUE pairs, repeated or in a list.
+func addLabelFlag(fs *pflag.FlagSet, labels *map[string]string, usage string) {
+	option.Add(fs, option.Pairs, "label,l", usage, func(text string) error { return addLabels(labels, text) })
+}
 
-func (v labelsValue) Type() string   { return string(option.Pairs) }
-func (v labelsValue) String() string { return strings.Join(v.GetSlice(), ",") }
-
-func (v labelsValue) Set(s string) error {
+func addLabels(labels *map[string]string, s string) error {
 	items := option.Items(s)
 	if len(items) == 0 { // as from an unset variable, which must not select every run
 		return errBadLabel
 	}
-	if *v.labels == nil {
-		*v.labels = map[string]string{}
+	if *labels == nil {
+		*labels = map[string]string{}
 	}
 	for _, item := range items {
 		key, value, _ := strings.Cut(item, "=")
@@ -30,20 +30,12 @@ func (v labelsValue) Set(s string) error {
 		if !admission.ValidToken(key) || !admission.ValidToken(value) {
 			return errBadLabel
 		}
-		if earlier, twice := (*v.labels)[key]; twice && earlier != value {
+		if earlier, twice := (*labels)[key]; twice && earlier != value {
 			return errors.New("a run has one value for each key")
 		}
-		(*v.labels)[key] = value
+		(*labels)[key] = value
 	}
 	return nil
-}
-
-// GetSlice lets a job file add the labels that the command line does not set.
-func (v labelsValue) GetSlice() (items []string) {
-	for key, value := range *v.labels {
-		items = append(items, key+"="+value)
-	}
-	return items
 }
 
 var errBadLabel = errors.New("want KEY=VALUE, each 1 to 128 of A-Z a-z 0-9 _ . : / -")
@@ -51,7 +43,7 @@ var errBadLabel = errors.New("want KEY=VALUE, each 1 to 128 of A-Z a-z 0-9 _ . :
 // addSelectFlags adds --label and --host, which fill in the filter it returns.
 func addSelectFlags(cmd *cobra.Command) *admission.Filter {
 	filter := new(admission.Filter)
-	cmd.Flags().VarP(labelsValue{&filter.Labels}, "label", "l", "select the runs with this label; if repeated, with them all")
+	addLabelFlag(cmd.Flags(), &filter.Labels, "select the runs with this label; if repeated, with them all")
 	cmd.Flags().Func("host", "select the runs on the host of this `name`", func(s string) error {
 		filter.Host = s
 		if s == "" {

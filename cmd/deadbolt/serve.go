@@ -13,8 +13,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 )
 
-func init() { register(groupGate, newServe) }
-
 func newServe() *cobra.Command {
 	const legacyFlag = "legacy-unauthenticated-unix"
 	cmd := &cobra.Command{

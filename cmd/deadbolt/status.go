@@ -13,8 +13,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 )
 
-func init() { register(groupGate, newStatus) }
-
 func newStatus() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [RUN]",
@@ -26,7 +24,7 @@ run's own: 'deadbolt explain' also looks at its ancestors.`,
 	}
 	addAgentFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print what GET /status replies")
-	cmd.RunE = withGate(openGate, func(gate *admission.Gate, args []string) error {
+	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
 		runs, err := selectRuns(cmd, gate, args)
 		unknown := errors.Is(err, admission.ErrNotFound)
 		switch {

@@ -7,27 +7,36 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
 // leaseTTL is the global --lease-ttl-secs flag.
-var leaseTTL = ttlValue(60 * time.Second)
+var leaseTTL = time.Minute
 
-// ttlValue is a flag in whole seconds, from one second to one day.
-type ttlValue time.Duration
+func addLeaseFlag(fs *pflag.FlagSet) {
+	const usage = "`seconds` that a lease lasts without renewal, 1 to 86400 (default 60); only for runs that this command makes"
+	option.Add(fs, option.Number, "lease-ttl-secs", usage, func(text string) error {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 || n > 86400 {
+			return errors.New("want a whole number of seconds from 1 to 86400")
+		}
+		leaseTTL = time.Duration(n) * time.Second
+		return nil
+	})
+}
 
-func (v *ttlValue) duration() time.Duration { return time.Duration(*v) }
-
-func (v *ttlValue) Type() string   { return string(option.Seconds) }
-func (v *ttlValue) String() string { return strconv.Itoa(int(time.Duration(*v) / time.Second)) }
-
-func (v *ttlValue) Set(s string) error {
-	n, err := strconv.Atoi(s)
-	if err != nil || n < 1 || n > 86400 {
-		return errors.New("want a whole number of seconds from 1 to 86400")
-	}
-	*v = ttlValue(time.Duration(n) * time.Second)
-	return nil
+// addIntFlag adds an integer flag for which a leading zero does not mean octal.
+func addIntFlag(fs *pflag.FlagSet, name, usage string, set func(int64)) {
+	option.Add(fs, option.Number, name, usage, func(text string) error {
+		n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+		if err != nil {
+			return errors.New("want a whole number")
+		}
+		set(n)
+		return nil
+	})
 }
 
 // durationValue is a flag read by parseDuration.
@@ -85,22 +94,15 @@ func parseDuration(s string) (time.Duration, error) {
 	return days + d, nil
 }
 
-// deadlineValue is a flag that takes a time, or a duration from now.
-type deadlineValue time.Time
-
-func (v *deadlineValue) Type() string   { return string(option.Time) }
-func (v *deadlineValue) String() string { return "" }
-
-func (v *deadlineValue) Set(s string) error {
+// parseDeadline reads a time, or a duration from now.
+func parseDeadline(s string) (time.Time, error) {
 	d, err := parseDuration(s)
 	if err == nil || errors.Is(err, errNotSeconds) {
-		*v = deadlineValue(time.Now().Add(d))
-		return err
+		return time.Now().Add(d), err
 	}
 	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(strings.TrimSpace(s)), " ", "T", 1))
 	if err != nil || at.IsZero() {
-		return errors.New("want a duration such as 8h, or a time with its zone such as 2030-01-02T15:04:05Z")
+		return at, errors.New("want a duration such as 8h, or a time with its zone such as 2030-01-02T15:04:05Z")
 	}
-	*v = deadlineValue(at)
-	return nil
+	return at, nil
 }

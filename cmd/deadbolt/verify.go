@@ -10,8 +10,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
-func init() { register(groupEvidence, newVerify) }
-
 func newVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
@@ -32,7 +30,7 @@ somewhere else: --head later proves that all it stood for is still there.`,
 		return nil
 	})
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	cmd.RunE = withGate(openGateToVerify, func(gate *admission.Gate, _ []string) error {
+	verify := withGate(func(gate *admission.Gate, _ []string) error {
 		v, err := gate.Verify(cmd.Context(), kept)
 		if err != nil {
 			return err
@@ -46,16 +44,14 @@ somewhere else: --head later proves that all it stood for is still there.`,
 		}
 		return say(cmd, "deadbolt verified records=%d chains=%d pruned=%d mirrored=%d head=%s", v.Records, v.Chains, v.Pruned, v.Mirrored, v.Head)
 	})
-	return cmd
-}
-
-// openGateToVerify reports a store that is refused for its lost records as the
-// finding that it is.
-func openGateToVerify(cmd *cobra.Command) (*admission.Gate, error) {
-	gate, err := openGate(cmd)
-	if broken := (&admission.Error{Code: admission.CodeEvidenceBroken}); errors.Is(err, broken) {
-		broken.Message = err.Error()
-		return nil, broken
+	// A store that is refused for its lost records is a finding, not a failure to look.
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := verify(cmd, args)
+		if broken := (&admission.Error{Code: admission.CodeEvidenceBroken}); errors.Is(err, broken) {
+			broken.Message = err.Error()
+			return broken
+		}
+		return err
 	}
-	return gate, err
+	return cmd
 }

@@ -7,8 +7,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { register(groupRun, newVersion) }
-
 // version is set by the release build. Other builds take it from the module.
 var version string
 

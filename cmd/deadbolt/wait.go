@@ -14,8 +14,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-func init() { register(groupRun, newWait, newLogs) }
-
 func newWait() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -25,7 +23,7 @@ func newWait() *cobra.Command {
 works after the end too. If the run is lost, the status is 125.`,
 		Example: `  id=$(deadbolt run --detach -- make test); deadbolt wait "$id"`,
 	}
-	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		report, err := control.Wait(cmd.Context(), gate, id)
 		if _, coded := errors.AsType[codedError](err); coded {
 			return err
@@ -57,7 +55,7 @@ latest %d MiB are kept. On a terminal, control characters other than colours are
 shown as escapes; elsewhere the bytes are unchanged.`, control.LogLimit>>20),
 		Example: "  deadbolt logs web --follow",
 	}
-	withRun(cmd, openGate, func(gate *admission.Gate, id string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		options.Skipped = func() { fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: older output has been rotated away") }
 		out := cmd.OutOrStdout()
 		if term.IsTerminal(int(os.Stdout.Fd())) {

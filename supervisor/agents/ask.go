@@ -31,7 +31,8 @@ func AskThrough(start Starter) func([]string, string, func(io.Reader) error) err
 		defer closeAll(&theirs)
 		for i := range ours {
 			var err error
-			if ours[i], theirs[i], err = os.Pipe(); err != nil {
+			ours[i], theirs[i], err = os.Pipe()
+			if err != nil {
 				return &StartError{Err: err}
 			}
 		}

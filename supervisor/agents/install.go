@@ -257,7 +257,8 @@ func (in *installer) makeScratch() (name string, err error) {
 	if in.Owner != nil {
 		parent = "/tmp" // ours may be private
 	}
-	if parent, err = filepath.Abs(parent); err != nil {
+	parent, err = filepath.Abs(parent)
+	if err != nil {
 		return "", err
 	}
 	name = scratchPrefix + strings.ToLower(rand.Text()[:12])

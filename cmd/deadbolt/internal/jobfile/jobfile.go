@@ -86,7 +86,7 @@ func (j *job) noteOverrides(flag *pflag.Flag) {
 	if !takesPairs(flag) {
 		return
 	}
-	for _, pair := range pairsIn(flag, flag.Value.(interface{ GetSlice() []string }).GetSlice()) {
+	for _, pair := range pairsIn(flag, flag.Value.(*option.Value).Given) {
 		j.overridden[flag] = append(j.overridden[flag], keyOf(pair))
 	}
 }
@@ -207,7 +207,7 @@ func accepts(flag *pflag.Flag) (kind, string) {
 		return text | number, `"90s"`
 	case option.Time:
 		return text | number | dateTime, `"8h"`
-	case option.Seconds, option.Number:
+	case option.Number:
 		return number, "60"
 	}
 	return text, `"text"`

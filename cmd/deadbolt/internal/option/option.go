@@ -20,7 +20,6 @@ const (
 	Path     Kind = "path" // in a job file, relative to that file
 	Duration Kind = "duration"
 	Time     Kind = "time"
-	Seconds  Kind = "seconds"
 	Number   Kind = "number"
 )
 
@@ -73,9 +72,6 @@ func (v *Value) String() string {
 	}
 	return strings.Join(v.Given, ",")
 }
-
-// GetSlice returns what was given.
-func (v *Value) GetSlice() []string { return v.Given }
 
 // Set takes one more text.
 func (v *Value) Set(text string) error {
