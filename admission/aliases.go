@@ -14,11 +14,9 @@ type (
 	Money   = policy.Money
 )
 
-// Dollar is one dollar.
-const Dollar = policy.Dollar
-
-// Limits of package policy.
+// Its constants.
 const (
+	Dollar        = policy.Dollar
 	MaxMoney      = policy.MaxMoney
 	MaxActionSize = policy.MaxActionSize
 )

@@ -3,7 +3,7 @@ package admission
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
 	"time"
 )
 
@@ -37,8 +37,8 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 	ticker := time.NewTicker(recheckEvery)
 	defer ticker.Stop()
 	line, _ := c.gate.Supervision().Lineage(ctx, a.Run) // its failure would show in the loop too
-	c.gate.held.add(line, 1)
-	defer c.gate.held.add(line, -1)
+	c.gate.held.Store(a, line)
+	defer c.gate.held.Delete(a)
 	var away outage
 	for held := d; ; {
 		if d.NewRequest && asked != nil {
@@ -83,30 +83,14 @@ func (g *Gate) admitIfAnswered(ctx context.Context, a *attempt) (Decision, error
 	return g.admit(ctx, a)
 }
 
-// heldCalls counts the calls that are held, for each run and its ancestors.
-type heldCalls struct {
-	mu    sync.Mutex
-	count map[string]int
-}
-
-func (h *heldCalls) add(ids []string, n int) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.count == nil {
-		h.count = map[string]int{}
-	}
-	for _, id := range ids {
-		h.count[id] += n
-		if h.count[id] == 0 {
-			delete(h.count, id)
+// holds reports whether a call of run id, or of a descendant, waits in Await.
+func (g *Gate) holds(id string) bool {
+	for _, line := range g.held.Range {
+		if slices.Contains(line.([]string), id) {
+			return true
 		}
 	}
-}
-
-func (h *heldCalls) includes(id string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.count[id] > 0
+	return false
 }
 
 // MaxOutage is how long a held call, or a reader that follows events, waits for

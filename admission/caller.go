@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
@@ -98,7 +99,7 @@ func (c Caller) prepare(req Request) *attempt {
 		a.Unread.Call = "its action, id or cost is not valid"
 	}
 	for _, why := range []*string{&a.Unread.Call, &a.Unread.Dest, &a.Unread.Cost, &a.Unread.Arguments} {
-		*why = shorten(Printable(shorten(*why, maxUnread)), maxUnread)
+		*why = text.Shorten(Printable(text.Shorten(*why, maxUnread)), maxUnread)
 	}
 	return a
 }

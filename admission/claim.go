@@ -58,7 +58,8 @@ func (g *Gate) Claim(ctx context.Context, c Claim) (Claimed, error) {
 			return Claimed{}, notToken(CodeBadRequest, name[0], name[1])
 		}
 	}
-	if c.Owner = bytes.Clone(c.Owner); len(c.Owner) == 0 {
+	c.Owner = bytes.Clone(c.Owner)
+	if len(c.Owner) == 0 {
 		c.Owner = []byte("{}")
 	}
 	a := &claiming{Claim: c, claimed: Claimed{Secret: RoleAdmission.newSecret()}}
@@ -161,7 +162,8 @@ func (t *txn) claim(c *Claim) (run, before *store.Run, err error) {
 		if generated {
 			c.ID = shortID("run-")
 		}
-		if run, err = t.lookup(c.ID); err != nil {
+		run, err = t.lookup(c.ID)
+		if err != nil {
 			return nil, nil, err
 		}
 		if run == nil {
@@ -180,13 +182,15 @@ func (t *txn) claimNew(c *Claim, deadline store.Limit) (run *store.Run, err erro
 	if c.Parent == "" {
 		run = &store.Run{ID: c.ID, Root: c.ID, Created: t.now.Wall, TTL: c.TTL.Milliseconds(), Boot: t.now.Boot}
 	} else {
-		if parent, err = t.existing(c.Parent); err != nil {
+		parent, err = t.existing(c.Parent)
+		if err != nil {
 			return nil, err
 		}
 		if _, err := t.running(parent); err != nil {
 			return nil, err
 		}
-		if run, err = t.newChild(c.ID, parent, c.TTL); err != nil {
+		run, err = t.newChild(c.ID, parent, c.TTL)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -41,7 +41,8 @@ type origin struct {
 }
 
 func readOrigin() (o origin, err error) {
-	if o.boot, err = readBootID(); err == nil {
+	o.boot, err = readBootID()
+	if err == nil {
 		o.uptime, o.awake, err = readOffsets()
 	}
 	return o, err
@@ -55,7 +56,8 @@ func clockOf(raw func() Instant, locate func() (origin, error)) (Clock, error) {
 	var known atomic.Pointer[origin]
 	refresh := func(epoch time.Time) error {
 		o, err := locate()
-		if o.epoch = epoch; err == nil {
+		o.epoch = epoch
+		if err == nil {
 			known.Store(&o)
 		}
 		return err

@@ -50,7 +50,7 @@ func (g *Gate) Clip(ctx context.Context, id, tool string) error {
 			run.Clips = append(slices.Clip(run.Clips), store.Clip{Tool: tool, CID: cid})
 			t.save(run)
 		}
-		return nil
+		return checkSpelling(tool, run)
 	})
 }
 
@@ -68,7 +68,8 @@ func (o Operator) Approve(ctx context.Context, id, tool string) error {
 		}
 		for _, r := range line {
 			if policy.Matches(r.ExactOnly, tool) {
-				return errorf(CodeBadRequest, "run %s allows %s only as an exact action; approve the action or its request instead", r.ID, tool)
+				return errorf(CodeBadRequest, "run %s allows %s only as an exact action; approve the action or its request instead",
+					r.ID, tool)
 			}
 		}
 		run.Approvals = with(run.Approvals, tool)

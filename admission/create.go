@@ -43,7 +43,8 @@ func (g *Gate) makeRoot(ctx context.Context, id string, lease Lease, mayExist bo
 		case err != nil:
 			return err
 		case run == nil:
-			if run, err = t.newRoot(id, lease); err != nil {
+			run, err = t.newRoot(id, lease)
+			if err != nil {
 				return err
 			}
 			t.create(run, nil)
@@ -67,7 +68,8 @@ func (t *txn) newRoot(id string, lease Lease) (*store.Run, error) {
 
 func (t *txn) newChild(id string, parent *store.Run, ttl time.Duration) (*store.Run, error) {
 	if parent.Depth >= MaxDepth {
-		return nil, errorf(CodeBadRequest, "run %s has %d ancestors, which is the limit; put the new run under one of them", parent.ID, MaxDepth)
+		return nil, errorf(CodeBadRequest, "run %s has %d ancestors, which is the limit; put the new run under one of them",
+			parent.ID, MaxDepth)
 	}
 	return &store.Run{
 		ID: id, Parent: parent.ID, Root: parent.Root, Depth: parent.Depth + 1, Created: t.now.Wall,
@@ -145,7 +147,8 @@ func (t *txn) register(parentID, id, swarmTask string, ttl time.Duration) (*stor
 	}
 	run := &store.Run{ID: id, Parent: parentID, Root: id, Created: t.now.Wall, Activity: true}
 	if parent != nil {
-		if run, err = t.newChild(id, parent, ttl); err != nil {
+		run, err = t.newChild(id, parent, ttl)
+		if err != nil {
 			return nil, err
 		}
 	}

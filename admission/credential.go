@@ -128,13 +128,16 @@ func (g *Gate) issueCredential(ctx context.Context, role Role, runID, id string,
 			return err
 		}
 		if old, err := t.Credential(id); old != nil || err != nil {
-			return cmp.Or[error](err, errorf(CodeBadRequest, "credential %s exists already; an id is used only once, so choose another", id))
+			return cmp.Or[error](err, errorf(CodeBadRequest, "credential %s exists already; an id is used only once, so choose another",
+				id))
 		}
-		if row.Expires = t.now.Wall + ttl.Milliseconds(); ttl%time.Second == 0 {
+		row.Expires = t.now.Wall + ttl.Milliseconds()
+		if ttl%time.Second == 0 {
 			row.Expires -= row.Expires % 1000
 		}
 		t.changes.Credentials, t.changes.Sync = []*store.Credential{row}, true
-		t.record(run, role.recordKind(evidence.CredentialIssue), payload{CredentialID: id, ExpiresAt: new(ceilSeconds(row.Expires)), Scope: row.Role})
+		issued := payload{CredentialID: id, ExpiresAt: new(ceilSeconds(row.Expires)), Scope: row.Role}
+		t.record(run, role.recordKind(evidence.CredentialIssue), issued)
 		return nil
 	})
 	return publicCredential(row), err
@@ -190,7 +193,7 @@ func (o Operator) Credentials(ctx context.Context, role Role) (list []Credential
 }
 
 func publicCredential(row *store.Credential) Credential {
-	return Credential{ID: row.ID, Run: row.Run, Role: Role(row.Role), ExpiresAt: timeOf(row.Expires), RevokedAt: timeOf(row.Revoked / 1000 * 1000)}
+	return Credential{row.ID, row.Run, Role(row.Role), timeOf(row.Expires), timeOf(row.Revoked / 1000 * 1000)}
 }
 
 // Authenticate returns ErrUnauthorized unless the Caller has a current credential
@@ -216,7 +219,8 @@ func (v *view) authenticate(role Role, secret *string, runID string) error {
 	if err != nil {
 		return err
 	}
-	if run == nil && runErr == nil || row == nil || row.Run != runID || row.Role != string(role) || row.Revoked != 0 || row.Expires <= v.now.Wall {
+	current := row != nil && row.Run == runID && row.Role == string(role) && row.Revoked == 0 && v.now.Wall < row.Expires
+	if !current || run == nil && runErr == nil {
 		return errUnauthorized()
 	}
 	return runErr

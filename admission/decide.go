@@ -49,7 +49,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		return v.deny(cmp.Or(req.unreadCode, CodeBadRequest), nil, RuleCall, "the call cannot be read")
 	}
 	if len(f.line) == 0 {
-		return v.deny(CodeNoLease, nil, RuleLease, "there is no run "+req.Run)
+		return v.deny(CodeNoLease, nil, RuleLease, "there is no run %s", req.Run)
 	}
 	run, ancestors := f.line[0], f.line[1:]
 	if code := over(run, f.now); code != "" {
@@ -61,7 +61,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		if code != "" {
 			return v.ended(code, ended)
 		}
-		return v.deny(CodeKilled, run, RuleKill, "run "+run.ID+" is being stopped")
+		return v.deny(CodeKilled, run, RuleKill, "run %s is being stopped", run.ID)
 	}
 
 	for _, a := range ancestors {
@@ -73,29 +73,33 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		if code := over(a, f.now); code != "" {
 			return v.ended(code, a)
 		}
-		if v = v.checkRunning(a); v.code != "" {
+		v = v.checkRunning(a)
+		if v.code != "" {
 			return v
 		}
 	}
 	if req.MCP && run.Policy.Tools == nil {
-		return v.deny(CodePolicyRequired, run, RuleTools, "run "+run.ID+" lists no tools, which MCP calls require")
+		return v.deny(CodePolicyRequired, run, RuleTools, "run %s lists no tools, which MCP calls require", run.ID)
 	}
 	v.active, v.cost = run.Activity, costOf(req, f.line)
 
 	// A grant for a call whose arguments nobody saw is not an exact one.
 	exact := req.Action != nil || granted && req.Arguments != nil
 	for _, a := range ancestors {
-		if v = v.checkPurpose(req, a, exact); v.code != "" {
+		v = v.checkPurpose(req, a, exact)
+		if v.code != "" {
 			return v
 		}
 	}
 	if capReached(run) {
 		v.capped = append(v.capped, run)
 	}
-	if v = v.checkRunning(run); v.code != "" {
+	v = v.checkRunning(run)
+	if v.code != "" {
 		return v
 	}
-	if v = v.checkPurpose(req, run, exact); v.code != "" {
+	v = v.checkPurpose(req, run, exact)
+	if v.code != "" {
 		return v
 	}
 
@@ -103,26 +107,27 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		capped := guessCountsFor(req.Tool, f.line)
 		if capped != nil {
 			v.note = req.Unread.Cost
-			return v.deny(CodeBadRequest, capped, RuleSpendCap, "the call's amount cannot be charged against the cap of run "+capped.ID)
+			return v.deny(CodeBadRequest, capped, RuleSpendCap, "the call's amount cannot be charged against the cap of run %s", capped.ID)
 		}
 	}
 	for _, r := range f.line {
-		if v = v.checkBudget(r); v.code != "" {
+		v = v.checkBudget(r)
+		if v.code != "" {
 			return v
 		}
 	}
 
-	asker := needsApproval(req, f.line)
+	by := needsApproval(req, f.line)
 	switch {
-	case asker == nil:
+	case by == nil:
 	case granted:
 		v.useGrant = true
 	case req.Action != nil:
-		return v.deny(CodeNeedsHuman, run, RuleGrant, "run "+run.ID+" holds no unused grant for exactly this action")
+		return v.deny(CodeNeedsHuman, run, RuleGrant, "run %s holds no unused grant for exactly this action", run.ID)
 	case slices.Contains(run.Approvals, req.Tool):
 		v.useApproval = true
 	default:
-		return v.deny(CodeNeedsHuman, asker, RuleIrreversible, "run "+asker.ID+" lists "+req.Tool+" as irreversible, and no approval is held")
+		return v.deny(CodeNeedsHuman, by, RuleIrreversible, "run %s lists %s as irreversible, and no approval is held", by.ID, req.Tool)
 	}
 	return v
 }
@@ -194,9 +199,10 @@ func clipOf(run *store.Run, tool string) *store.Clip {
 func (v verdict) checkRunning(run *store.Run) verdict {
 	switch {
 	case capReached(run):
-		return v.deny(CodeSpendCap, run, RuleSpendCap, fmt.Sprintf("run %s has spent $%v of its cap of $%v", run.ID, Money(run.Spent), *run.Policy.SpendCap))
+		return v.deny(CodeSpendCap, run, RuleSpendCap, "run %s has spent $%v of its cap of $%v",
+			run.ID, Money(run.Spent), *run.Policy.SpendCap)
 	case run.Paused || run.Capped:
-		return v.deny(CodePaused, run, RulePause, "run "+run.ID+" is paused")
+		return v.deny(CodePaused, run, RulePause, "run %s is paused", run.ID)
 	}
 	return v
 }
@@ -205,19 +211,20 @@ func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict 
 	p := &run.Policy
 	switch {
 	case clipOf(run, req.Tool) != nil:
-		return v.deny(CodePurposeExceeded, run, RuleClip, req.Tool+" is clipped on run "+run.ID)
+		return v.deny(CodePurposeExceeded, run, RuleClip, "%s is clipped on run %s", req.Tool, run.ID)
 	case p.Tools != nil && !policy.Matches(p.Tools, req.Tool):
-		return v.deny(CodePurposeExceeded, run, RuleTools, req.Tool+" is not among the tools of run "+run.ID)
+		return v.deny(CodePurposeExceeded, run, RuleTools, "%s is not among the tools of run %s", req.Tool, run.ID)
 	case p.Dest != nil && req.Dest != nil && !policy.MatchesDest(p.Dest, *req.Dest):
 		v.note = req.Unread.Dest
-		return v.deny(CodePurposeExceeded, run, RuleDest, "the destination is not among those of run "+run.ID)
+		return v.deny(CodePurposeExceeded, run, RuleDest, "the destination is not among those of run %s", run.ID)
 	case p.Dest != nil && req.Unread.Dest != "" && !slices.Contains(p.Dest, "*"):
 		v.note = req.Unread.Dest
-		return v.deny(CodeBadRequest, run, RuleDest, "the destination cannot be checked against those of run "+run.ID)
+		return v.deny(CodeBadRequest, run, RuleDest, "the destination cannot be checked against those of run %s", run.ID)
 	case p.Dest != nil && req.Dest == nil && req.Unread.Dest == "" && !policy.Matches(p.OfflineTools, req.Tool):
-		return v.deny(CodePurposeExceeded, run, RuleOfflineTools, "the call has no destination, and "+req.Tool+" is not among the offline tools of run "+run.ID)
+		return v.deny(CodePurposeExceeded, run, RuleOfflineTools,
+			"the call has no destination, and %s is not among the offline tools of run %s", req.Tool, run.ID)
 	case !exact && policy.Matches(run.ExactOnly, req.Tool):
-		return v.deny(CodeNeedsHuman, run, RuleExactOnly, "run "+run.ID+" allows "+req.Tool+" only as an approved exact action")
+		return v.deny(CodeNeedsHuman, run, RuleExactOnly, "run %s allows %s only as an approved exact action", run.ID, req.Tool)
 	}
 	return v
 }
@@ -229,9 +236,9 @@ func (v verdict) checkBudget(run *store.Run) verdict {
 	}
 	switch left := limit - Money(run.Spent); {
 	case v.cost > left:
-		return v.deny(CodeSpendCap, run, RuleSpendCap, fmt.Sprintf("the call costs $%v, and run %s has $%v left", v.cost, run.ID, left))
+		return v.deny(CodeSpendCap, run, RuleSpendCap, "the call costs $%v, and run %s has $%v left", v.cost, run.ID, left)
 	case run.Policy.MaxCalls != nil && run.Calls >= *run.Policy.MaxCalls:
-		return v.deny(CodeSpendCap, run, RuleMaxCalls, fmt.Sprintf("run %s has reached its limit of %d calls", run.ID, *run.Policy.MaxCalls))
+		return v.deny(CodeSpendCap, run, RuleMaxCalls, "run %s has reached its limit of %d calls", run.ID, *run.Policy.MaxCalls)
 	}
 	return v
 }
@@ -244,10 +251,10 @@ func (v verdict) ended(code Code, run *store.Run) verdict {
 	case CodeDeadlineExceeded:
 		rule = RuleDeadline
 	}
-	return v.deny(code, run, rule, "run "+run.ID+" "+describeEnd(code))
+	return v.deny(code, run, rule, "run %s %s", run.ID, describeEnd(code))
 }
 
-func (v verdict) deny(code Code, by *store.Run, rule Rule, detail string) verdict {
-	v.code, v.by, v.rule, v.detail = code, by, rule, detail
+func (v verdict) deny(code Code, by *store.Run, rule Rule, format string, args ...any) verdict {
+	v.code, v.by, v.rule, v.detail = code, by, rule, fmt.Sprintf(format, args...)
 	return v
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Limits of the evidence that denied calls can cause. They hold for each run,
@@ -12,10 +13,10 @@ import (
 const (
 	// MaxStoredDenials is how many denials are stored one by one. Of the later
 	// ones, only those are that begin a new [Tally] or double the count.
-	MaxStoredDenials = 512
+	MaxStoredDenials = 256
 	// MaxDeniedTallies is how many tallies of denials name their tool. Further
 	// tools are counted together as OtherTools.
-	MaxDeniedTallies = 64
+	MaxDeniedTallies = 32
 	OtherTools       = "(other tools)"
 
 	maxRecordedDest = 512
@@ -29,7 +30,7 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 			return err
 		}
 	}
-	decision := payload{Run: req.Run, Tool: req.Tool, CallID: req.ID, Outcome: "allow", Code: "ok", Cost: v.cost, ApprovalUsed: v.useApproval}
+	decision := payload{Run: req.Run, Tool: req.Tool, Outcome: "allow", Code: "ok", Cost: v.cost, ApprovalUsed: v.useApproval}
 	note := v.detail
 	if v.note != "" {
 		note += ": " + v.note
@@ -50,17 +51,17 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	}
 	var dest *string
 	if req.Dest != nil {
-		dest = new(shorten(*req.Dest, maxRecordedDest))
+		dest = new(text.Shorten(*req.Dest, maxRecordedDest))
 	}
-	// An attempt's payload is as DeadBolt 2.0 hashes it, so its note holds the call's id.
-	premises := t.write(run, evidence.Attempt, payload{Run: req.Run, Tool: req.Tool}, store.Record{Dest: dest, Note: req.ID})
+	premises := t.write(run, evidence.Attempt, payload{Run: req.Run, Tool: req.Tool}, store.Record{Dest: dest, Note: callNote(req.ID, "")})
 	if v.code == CodePurposeExceeded {
 		if clip := clipOf(run, req.Tool); clip != nil {
 			premises = clip.CID + "," + premises
 		}
-		t.write(run, evidence.PurposeExceeded, payload{Tool: req.Tool, CallID: req.ID, Breaker: v.code}, store.Record{Premises: premises})
+		inferred := payload{Tool: req.Tool, Breaker: v.code}
+		t.write(run, evidence.PurposeExceeded, inferred, store.Record{Premises: premises, Note: callNote(req.ID, "")})
 	}
-	t.write(run, evidence.Decision, decision, store.Record{Dest: dest, Note: note})
+	t.write(run, evidence.Decision, decision, store.Record{Dest: dest, Note: callNote(req.ID, note)})
 	return nil
 }
 

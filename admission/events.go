@@ -1,12 +1,10 @@
 package admission
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
@@ -20,6 +18,10 @@ type (
 	EventFilter = evidence.Filter
 )
 
+// callNote is the note of a call's record. The id goes there because the chain
+// covers the note, while payloads stay as DeadBolt 2.0 has them.
+func callNote(callID, why string) string { return "[" + callID + "]" + why }
+
 func publicRecord(r *store.Record) Record {
 	record := Record{
 		Seq: r.Seq, Time: timeOf(r.Time), Run: r.Run, Class: r.Class, Kind: evidence.Kind(r.Kind), Payload: slices.Clone(r.Payload),
@@ -28,14 +30,9 @@ func publicRecord(r *store.Record) Record {
 	if r.Premises != "" {
 		record.Premises = strings.Split(r.Premises, ",")
 	}
-	switch record.Kind {
-	case evidence.Attempt:
-		record.CallID, record.Note = r.Note, ""
-	case evidence.Decision, evidence.PurposeExceeded, evidence.Withheld, evidence.Request, evidence.ActionConsume:
-		// These payloads are flat and an id needs no escapes, so there is no need to decode.
-		_, rest, _ := bytes.Cut(r.Payload, []byte(`"call_id":"`))
-		id, _, _ := bytes.Cut(rest, []byte(`"`))
-		record.CallID = string(id)
+	// An operator's reason may begin with anything.
+	if strings.HasPrefix(r.Note, "[") && record.Kind != evidence.Halt && record.Kind != evidence.RequestDeny {
+		record.CallID, record.Note, _ = strings.Cut(r.Note[1:], "]")
 	}
 	return record
 }
@@ -47,7 +44,7 @@ const (
 )
 
 // Events calls each for the selected records, oldest first, and stops at its
-// first error. It holds no lock while it waits for each, and only two pages of
+// first error. It holds no lock while it waits for each, and only one page of
 // records. With Follow it rides out a short outage of the store, and returns the
 // context's error.
 func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) error) error {
@@ -55,46 +52,22 @@ func (g *Gate) Events(ctx context.Context, f EventFilter, each func(Record) erro
 	if err := g.view(ctx, c.start); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	pages := make(chan []Record)
-	var readErr error
-	var reading sync.WaitGroup
-	defer reading.Wait()
-	defer cancel()
-	reading.Go(func() { // the next page is read while this one is used
-		defer close(pages)
-		readErr = g.readPages(ctx, c, pages)
-	})
-	for page := range pages {
+	var away outage
+	for {
+		page, err := g.readPage(ctx, c)
+		retry := away.ridesOut(err) && f.Follow
+		if err != nil && !retry {
+			return cmp.Or(ctx.Err(), err)
+		}
 		for _, record := range page {
 			if err := each(record); err != nil {
 				return err
 			}
 		}
-	}
-	if readErr != nil {
-		return cmp.Or(ctx.Err(), unavailable(readErr))
-	}
-	return nil
-}
-
-func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) error {
-	var away outage
-	for {
-		page, err := g.readPage(ctx, c)
-		retry := away.ridesOut(err) && c.Follow
-		if err != nil && !retry {
-			return err
-		}
-		select {
-		case pages <- page:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 		if !c.atEnd && !retry {
 			continue
 		}
-		if !c.Follow {
+		if !f.Follow {
 			return nil
 		}
 		select {
@@ -108,7 +81,7 @@ func (g *Gate) readPages(ctx context.Context, c *cursor, pages chan<- []Record) 
 // readPage moves the cursor only if it succeeds, so that a retry skips nothing.
 func (g *Gate) readPage(ctx context.Context, c *cursor) (page []Record, err error) {
 	moved := *c
-	if err := moved.settle(ctx, g.store); err != nil {
+	if err := moved.findHorizon(ctx, g.store); err != nil {
 		return nil, unavailable(err)
 	}
 	err = g.view(ctx, func(v *view) (err error) {
@@ -127,18 +100,20 @@ type cursor struct {
 	EventFilter
 	top     *store.Run // nil for the whole store
 	through int64
-	settled int64           // no record up to this is still to come
+	horizon int64           // no record up to this is still to come
 	early   bool            // it is still among the denials from before the run was made
 	members map[string]bool // whether each run met so far is below top
 	atEnd   bool
 }
 
 func (c *cursor) start(v *view) (err error) {
-	if c.through, err = v.LastSeq(); err != nil {
+	c.through, err = v.LastSeq()
+	if err != nil {
 		return err
 	}
 	if c.Run != "" {
-		if c.top, err = v.existing(c.Run); err != nil {
+		c.top, err = v.existing(c.Run)
+		if err != nil {
 			return err
 		}
 		if !c.Children {
@@ -155,13 +130,13 @@ func (c *cursor) start(v *view) (err error) {
 	return err
 }
 
-// settle keeps a cursor over all chains from passing a record that has its
+// findHorizon keeps a cursor over all chains from passing a record that has its
 // number but is not committed yet. One chain is always committed in order.
-func (c *cursor) settle(ctx context.Context, s store.Store) (err error) {
+func (c *cursor) findHorizon(ctx context.Context, s store.Store) (err error) {
 	if c.top != nil {
-		c.settled = store.Forever
-	} else if c.settled == 0 || c.atEnd {
-		c.settled, err = s.Settled(ctx)
+		c.horizon = store.Forever
+	} else if c.horizon == 0 || c.atEnd {
+		c.horizon, err = s.Settled(ctx)
 	}
 	return err
 }
@@ -174,7 +149,8 @@ func (c *cursor) rewind(v *view) error {
 		before := q.Through
 		err := v.Records(q, func(r *store.Record) error {
 			selected, err := c.selects(v, r)
-			if q.Through = r.Seq - 1; selected {
+			q.Through = r.Seq - 1
+			if selected {
 				wanted--
 			}
 			return err
@@ -205,7 +181,7 @@ func (c *cursor) query(early bool) store.Query {
 
 func (c *cursor) next(v *view) (page []Record, err error) {
 	read, q := 0, c.query(c.early)
-	q.Through = min(q.Through, c.settled)
+	q.Through = min(q.Through, c.horizon)
 	err = v.Records(q, func(r *store.Record) error {
 		selected, err := c.selects(v, r)
 		if selected {

@@ -72,7 +72,7 @@ type Gate struct {
 	notices *notice.Board
 	watch   func(ctx context.Context, root string) (<-chan struct{}, error)
 	close   func() error
-	held    heldCalls
+	held    sync.Map // the lineage of each attempt that waits in Await
 }
 
 // Operator has the methods that serve one of an operator's commands each:
@@ -110,7 +110,8 @@ func open(ctx context.Context, o Options) (_ *Gate, err error) {
 		return g, nil
 	}
 	if o.Clock == nil {
-		if o.Clock, err = hostClock(); err != nil {
+		o.Clock, err = hostClock()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +130,8 @@ func open(ctx context.Context, o Options) (_ *Gate, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.mirror, err = mirror.Open(ctx, events, g.store); err != nil {
+	g.mirror, err = mirror.Open(ctx, events, g.store)
+	if err != nil {
 		return nil, errors.Join(err, g.store.Close())
 	}
 	g.paths.reserveSpareMirror()

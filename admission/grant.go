@@ -19,23 +19,22 @@ func (g *Gate) ApproveAction(ctx context.Context, a *Action, reviewed string) er
 		return err
 	}
 	if fingerprint != reviewed {
-		return errorf(CodeFingerprintMismatch, "the action does not have that fingerprint; it may have changed since it was reviewed, so inspect it again")
+		return errorf(CodeFingerprintMismatch,
+			"the action does not have that fingerprint; it may have changed since it was reviewed, so inspect it again")
 	}
 	return g.update(ctx, store.Urgent, func(t *txn) error {
 		expires := a.ExpiresAt * 1000
 		if expires <= t.now.Wall || expires > t.now.Wall+MaxTTL.Milliseconds() {
-			return errorf(CodeBadRequest, "the action expires at %d; that must be after now (%d), by at most %v", a.ExpiresAt, t.now.Wall/1000, MaxTTL)
+			return errorf(CodeBadRequest, "the action expires at %d; that must be after now (%d), by at most %v",
+				a.ExpiresAt, t.now.Wall/1000, MaxTTL)
 		}
 		run, err := t.existing(a.Run)
 		if err != nil {
 			return err
 		}
-		if err := t.grant(run, &store.Grant{Run: a.Run, Nonce: a.Nonce, Tool: a.Tool, Fingerprint: reviewed, Expires: expires}); err != nil {
-			return err
-		}
 		run.ExactOnly = with(run.ExactOnly, a.Tool)
 		t.save(run)
-		return nil
+		return t.grant(run, &store.Grant{Run: a.Run, Nonce: a.Nonce, Tool: a.Tool, Fingerprint: reviewed, Expires: expires})
 	})
 }
 
@@ -57,7 +56,8 @@ func (t *txn) grant(run *store.Run, grant *store.Grant) error {
 func (t *txn) useGrant(run *store.Run, grant *store.Grant, callID string) {
 	grant.Used = t.now.Wall
 	t.saveGrant(grant)
-	t.record(run, evidence.ActionConsume, payload{Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint, CallID: callID})
+	used := payload{Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint}
+	t.write(run, evidence.ActionConsume, used, store.Record{Note: callNote(callID, "")})
 }
 
 func (t *txn) saveGrant(grant *store.Grant) {
@@ -104,6 +104,9 @@ func (o Operator) RequireExact(ctx context.Context, id, tool string, required bo
 		}
 		t.save(run)
 		t.record(run, evidence.ActionRequirement, payload{Tool: tool, Required: &required})
-		return nil
+		if !required {
+			return nil
+		}
+		return checkSpelling(tool, run)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
@@ -77,7 +78,8 @@ func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
 	dest := []byte("null")
 	if req.Dest != nil {
 		var err error
-		if dest, err = jsontext.AppendQuote(nil, *req.Dest); err != nil {
+		dest, err = jsontext.AppendQuote(nil, *req.Dest)
+		if err != nil {
 			q.obstacle = "the call cannot be reviewed, because its destination is not valid UTF-8"
 		}
 	}
@@ -90,7 +92,8 @@ func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
 	if q.obstacle != "" {
 		return q, nil
 	}
-	q.fingerprint = chain.Sum(fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, line), q.arguments)).String()
+	call := fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, line), q.arguments)
+	q.fingerprint = chain.Sum(call).String()
 	if !run.Asked {
 		return q, nil
 	}
@@ -131,7 +134,7 @@ func (t *txn) ask(run *store.Run, req *attempt, cost Money, q *question, d *Deci
 		t.changes.Requests = append(t.changes.Requests, r)
 		run.Asked = true
 		t.save(run)
-		t.record(run, evidence.Request, payload{CallID: req.ID, RequestID: r.ID, Tool: r.Tool})
+		t.write(run, evidence.Request, payload{RequestID: r.ID, Tool: r.Tool}, store.Record{Note: callNote(req.ID, "")})
 		t.announce(run)
 	}
 }
@@ -249,7 +252,8 @@ func (v *view) request(id string) (*store.Request, error) {
 		code, err = v.requestOver(r)
 	}
 	if code != "" || err != nil {
-		return nil, cmp.Or[error](err, errorf(CodeNotFound, "there is no request %s: it was used or has expired, or its run has ended; 'deadbolt pending' lists those that wait", id))
+		return nil, cmp.Or[error](err, errorf(CodeNotFound,
+			"there is no request %s: it was used or has expired, or its run has ended; 'deadbolt pending' lists those that wait", id))
 	}
 	return r, nil
 }
@@ -272,7 +276,7 @@ func (g *Gate) ApproveRequest(ctx context.Context, id string) (InboxRequest, err
 // For AnswerTTL, repeats of the call are told the reason and ask nobody.
 func (g *Gate) DenyRequest(ctx context.Context, id, reason string) (InboxRequest, error) {
 	return g.answer(ctx, id, Refused, func(t *txn, run *store.Run, r *store.Request) error {
-		r.Reason = shorten(reason, maxReason)
+		r.Reason = text.Shorten(reason, maxReason)
 		t.write(run, evidence.RequestDeny, payload{RequestID: r.ID, Tool: r.Tool}, store.Record{Note: r.Reason})
 		if r.State == string(Approved) {
 			return t.revokeGrant(run, r.ID)
@@ -281,19 +285,21 @@ func (g *Gate) DenyRequest(ctx context.Context, id, reason string) (InboxRequest
 	})
 }
 
-func (g *Gate) answer(ctx context.Context, id string, answer Answer, apply func(*txn, *store.Run, *store.Request) error) (request InboxRequest, err error) {
-	err = g.update(ctx, store.Urgent, func(t *txn) error {
+func (g *Gate) answer(ctx context.Context, id string, to Answer, apply func(*txn, *store.Run, *store.Request) error) (InboxRequest, error) {
+	var request InboxRequest
+	err := g.update(ctx, store.Urgent, func(t *txn) error {
 		r, err := t.request(id)
 		if err != nil {
 			return err
 		}
-		if t.changes.Sync = true; r.State != string(answer) {
+		t.changes.Sync = true
+		if r.State != string(to) {
 			run := t.runs[r.Run]
 			r.Arguments, r.Expires = nil, t.now.Wall+AnswerTTL.Milliseconds()
 			if err := apply(t, run, r); err != nil {
 				return err
 			}
-			r.State = string(answer)
+			r.State = string(to)
 			t.changes.Requests = append(t.changes.Requests, r)
 			t.announce(run)
 		}

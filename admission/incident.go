@@ -25,7 +25,8 @@ func (o Operator) Incident(ctx context.Context, id string) (in evidence.Incident
 		r, p := publicRun(top, v.now), top.Policy.Clone()
 		in = evidence.Incident{
 			Run: id, Children: idsOf(tree[1:]), FirstSeen: top.Created / 1000, KilledAt: evidence.OrNull(killedAt / 1000),
-			Deadline: evidence.OrNull(Seconds(r.Deadline)), SupervisionRoot: evidence.OrNull(r.SupervisionRoot), Reason: evidence.OrNull(r.Reason),
+			Deadline: evidence.OrNull(Seconds(r.Deadline)), SupervisionRoot: evidence.OrNull(r.SupervisionRoot),
+			Reason: evidence.OrNull(r.Reason),
 			Limits: evidence.Limits{
 				Tools: p.Tools, Dest: p.Dest, OfflineTools: p.OfflineTools, Irreversible: p.Irreversible, Prices: p.Prices,
 				SpendCap: p.SpendCap, OwnSpend: r.OwnSpend, Spend: r.Spend, MaxCalls: p.MaxCalls, Calls: r.Calls,

@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Limits of what says where a run is and whose it is.
@@ -18,11 +19,13 @@ const (
 // checkPlace refuses a host or labels that no run can have.
 func checkPlace(host string, labels map[string]string) error {
 	if len(labels) > MaxLabels {
-		return errorf(CodeBadRequest, "that makes %d labels, and a run can have %d at most, inherited ones included", len(labels), MaxLabels)
+		return errorf(CodeBadRequest, "that makes %d labels, and a run can have %d at most, inherited ones included",
+			len(labels), MaxLabels)
 	}
-	check := func(what, text string) error {
-		if len(text) > MaxLabelSize || Printable(text) != text {
-			return errorf(CodeBadRequest, "%q cannot be %s; use at most %d bytes of visible text", shorten(text, 64), what, MaxLabelSize)
+	check := func(what, value string) error {
+		if len(value) > MaxLabelSize || Printable(value) != value {
+			return errorf(CodeBadRequest, "%q cannot be %s; use at most %d bytes of visible text",
+				text.Shorten(value, 64), what, MaxLabelSize)
 		}
 		return nil
 	}

@@ -71,7 +71,8 @@ func leaseEnd(run *store.Run, now store.Time) int64 {
 
 // setLease makes the lease run out at expires, on the lease's clock.
 func setLease(run *store.Run, expires int64, now store.Time) {
-	if run.Expires = expires; run.Boot == "" && now.Boot != "" {
+	run.Expires = expires
+	if run.Boot == "" && now.Boot != "" {
 		run.WallLease = limitAt(expires, now)
 	}
 }
@@ -101,7 +102,7 @@ func window(run *store.Run, now store.Time) int64 {
 
 func until(run *store.Run) int64 {
 	switch {
-	case unsettled(run):
+	case mayStillRun(run):
 		return store.Forever
 	case run.Ended != 0:
 		return run.Ended
@@ -111,8 +112,10 @@ func until(run *store.Run) int64 {
 	return run.Expires
 }
 
-// unsettled reports whether the run's owner has yet to say that its work is gone.
-func unsettled(run *store.Run) bool { return run.Owner != nil && (run.Outcome == nil || run.Survivors) }
+// mayStillRun reports whether the run's owner has yet to say that its work is gone.
+func mayStillRun(run *store.Run) bool {
+	return run.Owner != nil && (run.Outcome == nil || run.Survivors)
+}
 
 // endedAt is when a run that is over by its clocks became so.
 func endedAt(run *store.Run, now store.Time) int64 {
@@ -148,7 +151,8 @@ func newLimit(deadline time.Time, now store.Time) (store.Limit, error) {
 		return store.Limit{}, errorf(CodeBadRequest, "the deadline is too far off; the latest is %d in Unix seconds", maxSafeInteger)
 	}
 	if deadline.Unix() <= 0 || deadline.UnixMilli() <= now.Wall {
-		return store.Limit{}, errorf(CodeBadRequest, "the deadline %s has passed; give one in the future", deadline.UTC().Format(time.RFC3339))
+		return store.Limit{}, errorf(CodeBadRequest, "the deadline %s has passed; give one in the future",
+			deadline.UTC().Format(time.RFC3339))
 	}
 	return limitAt(deadline.UnixMilli(), now), nil
 }

@@ -17,8 +17,6 @@ func ValidToken(s string) bool { return text.ValidToken(s) }
 // The escapes are JSON's: a line of valid JSON keeps its meaning.
 func Printable(s string) string { return text.Printable(s) }
 
-func shorten(s string, limit int) string { return text.Shorten(s, limit) }
-
 // shortID returns prefix and 50 random bits.
 func shortID(prefix string) string { return prefix + strings.ToLower(rand.Text()[:10]) }
 
@@ -32,14 +30,14 @@ func checkToken(what, s string) error {
 }
 
 func notToken(code Code, what, s string) error {
-	return errorf(code, "%q is not a valid %s; use %s", shorten(s, text.MaxToken+8), what, text.TokenRule)
+	return errorf(code, "%q is not a valid %s; use %s", text.Shorten(s, text.MaxToken+8), what, text.TokenRule)
 }
 
 func checkTool(tool string) error {
 	if policy.ValidTool(tool) {
 		return nil
 	}
-	return errorf(CodeNotFound, "%q is not a valid tool; use 1 to 128 visible characters, and no '*'", shorten(tool, text.MaxToken+8))
+	return errorf(CodeNotFound, "%q is not a valid tool; use 1 to 128 visible characters, and no '*'", text.Shorten(tool, text.MaxToken+8))
 }
 
 func checkPattern(pattern string) error {

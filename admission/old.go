@@ -2,10 +2,13 @@ package admission
 
 import (
 	"context"
-	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // TEMPORARY: these forward until every caller has moved.
+
+var shorten, unsettled = text.Shorten, mayStillRun
 
 func (g *Gate) Unless(stop context.Context) Caller { return g.Supervision().Unless(stop) }
 func (g *Gate) Standing(ctx context.Context, id string) (Standing, error) {
@@ -26,21 +29,6 @@ func (g *Gate) Withhold(ctx context.Context, id, tool, call string) error {
 func (g *Gate) Find(ctx context.Context, id string) (Run, error) { return g.Operator().Find(ctx, id) }
 func (g *Gate) Approve(ctx context.Context, id, tool string) error {
 	return g.Operator().Approve(ctx, id, tool)
-}
-func (g *Gate) RevokeAction(ctx context.Context, id, nonce string) error {
-	return g.Operator().RevokeAction(ctx, id, nonce)
-}
-func (g *Gate) RequireExact(ctx context.Context, id, tool string, r bool) error {
-	return g.Operator().RequireExact(ctx, id, tool, r)
-}
-func (g *Gate) IssueCredentialFile(ctx context.Context, role Role, run, id string, ttl time.Duration, path string) (Credential, error) {
-	return g.Operator().IssueCredentialFile(ctx, role, run, id, ttl, path)
-}
-func (g *Gate) RevokeCredential(ctx context.Context, role Role, id string) error {
-	return g.Operator().RevokeCredential(ctx, role, id)
-}
-func (g *Gate) Credentials(ctx context.Context, role Role) ([]Credential, error) {
-	return g.Operator().Credentials(ctx, role)
 }
 func (g *Gate) TalliesOf(ctx context.Context, ids []string) (map[string][]Tally, error) {
 	return g.Operator().TalliesOf(ctx, ids)

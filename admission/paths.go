@@ -152,7 +152,8 @@ func (p Paths) absolute() (Paths, error) {
 			return Paths{}, err
 		}
 		if p.Events != "" {
-			return Paths{}, errorf(CodeUnavailable, "a store on PostgreSQL has no mirror file; leave Events empty, and take a feed from Gate.Events")
+			return Paths{}, errorf(CodeUnavailable,
+				"a store on PostgreSQL has no mirror file; leave Events empty, and take a feed from Gate.Events")
 		}
 		return p, nil
 	}

@@ -82,6 +82,8 @@ func TestLimitThatNamesNoToolIsRefused(t *testing.T) {
 		f.fails(errOf(f.Claim(ctx, Claim{Parent: "kid", Policy: p})), CodeBadRequest)
 		f.fails(errOf(f.Claim(ctx, Claim{ID: "kid", Policy: p})), CodeBadRequest)
 	}
+	f.fails(f.Clip(ctx, "top", "Deploy"), CodeBadRequest)
+	f.fails(f.Operator().RequireExact(ctx, "top", "Deploy", true), CodeBadRequest)
 	f.same("policy after refusals", f.run("kid").Policy, Policy{})
 	f.ok(f.SetPolicy(ctx, "kid", Policy{Irreversible: list("deploy", "fs.remove", "f*")}))
 	f.ok(f.SetPolicy(ctx, "kid", Policy{Tools: list("fs.read")})) // taking a tool away is never refused

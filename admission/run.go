@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // State is a run's own state. It does not take ancestors into account.
@@ -172,7 +173,7 @@ func (g *Gate) Runs(ctx context.Context, f Filter) (runs []Run, err error) {
 			after = min(f.Since.UnixMilli()-1, v.now.Wall)
 		}
 		add := func(run *store.Run) error {
-			recent := unsettled(run) || over(run, v.now) == "" || !f.Live && endedAt(run, v.now) > after
+			recent := mayStillRun(run) || over(run, v.now) == "" || !f.Live && endedAt(run, v.now) > after
 			if illegible(run) || recent && f.places(run) {
 				runs = append(runs, publicRun(run, v.now))
 			}
@@ -235,7 +236,8 @@ func (v *view) named(name string) (*store.Run, error) {
 	if len(live) > 1 {
 		ids := idsOf(live)
 		slices.Sort(ids)
-		return nil, errorf(CodeBadRequest, "%d live runs are named %s; give one of their ids: %s", len(ids), name, shorten(strings.Join(ids, ", "), 1000))
+		return nil, errorf(CodeBadRequest, "%d live runs are named %s; give one of their ids: %s",
+			len(ids), name, text.Shorten(strings.Join(ids, ", "), 1000))
 	}
 	if len(live) == 1 {
 		return live[0], nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // SetPolicy replaces the fields that p sets, and keeps the others. It returns
@@ -40,4 +41,12 @@ func (t *txn) setPolicy(run *store.Run, p Policy) {
 	run.Policy = run.Policy.Replace(p)
 	t.save(run)
 	t.record(run, evidence.Policy, payload{State: "set", Policy: p})
+}
+
+// checkSpelling refuses a clip or a mark that just misses one of the run's tools.
+func checkSpelling(pattern string, run *store.Run) error {
+	if tool := policy.Misspelt(pattern, run.Policy.Tools); tool != "" {
+		return errorf(CodeBadRequest, "%q is not among the tools of run %s; the nearest is %q", pattern, run.ID, tool)
+	}
+	return nil
 }

@@ -53,7 +53,7 @@ func (s Standing) Clipped(tool string) bool { return policy.Matches(s.Clips, too
 
 // Standing looks at a run and its ancestors. It is cheap, and writes nothing.
 func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) {
-	standing := Standing{Store: s.gate.key, Held: s.gate.held.includes(id)}
+	standing := Standing{Store: s.gate.key, Held: s.gate.holds(id)}
 	err := s.gate.view(ctx, func(v *view) error {
 		run, err := v.lookup(id)
 		if run == nil {

@@ -49,7 +49,8 @@ func (o Operator) Latest(ctx context.Context, id string, tally Tally) (latest Re
 		}
 		at := tally.Last.UnixMilli()
 		q := store.Query{Chain: &run.Root, Run: id, After: run.FirstSeq - 1, Backward: true}
-		if q.Through, err = v.seqAt(run, at); err != nil {
+		q.Through, err = v.seqAt(run, at)
+		if err != nil {
 			return err
 		}
 		// Few at first: unless later denials were only counted, it is among the last.

@@ -50,7 +50,7 @@ func (s Supervision) Withhold(ctx context.Context, id, tool, callID string) erro
 		}
 		open, err := t.openCalls(id)
 		if open[tool] > 0 {
-			t.write(run, evidence.Withheld, payload{Tool: tool, CallID: callID}, store.Record{Note: "allowed, but never passed on"})
+			t.write(run, evidence.Withheld, payload{Tool: tool}, store.Record{Note: callNote(callID, "allowed, but never passed on")})
 			t.tally(id, tool, CodeWithheld, 1)
 		}
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Verification is the result of a Verify that found nothing wrong.
@@ -39,11 +40,14 @@ type Verification struct {
 // more memory for a large store than for a small one.
 func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 	var keptSeq int64
-	if kept = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(kept, "\uFEFF"))); kept != "" {
+	kept = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(kept, "\uFEFF")))
+	if kept != "" {
 		seq, digest, _ := strings.Cut(kept, ":")
 		n, err := strconv.ParseUint(seq, 10, 63)
-		if keptSeq = int64(n); err != nil || len(digest) != 64 || strings.Trim(digest, "0123456789abcdef") != "" {
-			return Verification{}, errorf(CodeBadRequest, "%q is not a head; one is a number, a colon and 64 hexadecimal digits", shorten(kept, 100))
+		keptSeq = int64(n)
+		if err != nil || len(digest) != 64 || strings.Trim(digest, "0123456789abcdef") != "" {
+			return Verification{}, errorf(CodeBadRequest, "%q is not a head; one is a number, a colon and 64 hexadecimal digits",
+				text.Shorten(kept, 100))
 		}
 	}
 	settled, err := g.store.Settled(ctx)
@@ -81,7 +85,8 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 	if comparing.Wait(); err != nil || mirrorErr != nil {
 		return Verification{}, cmp.Or(err, mirrorErr)
 	}
-	if a.Head = a.now.String(); g.mirror != nil {
+	a.Head = a.now.String()
+	if g.mirror != nil {
 		a.Mirrored, a.SetAside = mirrored, g.mirror.SetAside()
 	}
 	return a.Verification, nil
@@ -90,7 +95,8 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 // compare checks the mirror against the store, and counts the records in both.
 func (g *Gate) compare(ctx context.Context, copied *mirror.Snapshot) (matched int64, err error) {
 	err = g.view(ctx, func(v *view) (err error) {
-		if matched, err = copied.Compare(ctx, v); errors.As(err, new(mirror.Mismatch)) {
+		matched, err = copied.Compare(ctx, v)
+		if errors.As(err, new(mirror.Mismatch)) {
 			return broken("%v", err)
 		}
 		return err
@@ -157,7 +163,8 @@ func (a *audit) checkStore(v *view) error {
 		return broken("%d records are marked as pruned, but the store recorded the pruning of %d", a.Pruned, a.announced)
 	}
 	if ledger.Gapless && a.Records+a.Pruned != a.now.seq {
-		return broken("the store has numbered %d records, but its chains account for %d: a run was removed, or a record added", a.now.seq, a.Records+a.Pruned)
+		return broken("the store has numbered %d records, but its chains account for %d: a run was removed, or a record added",
+			a.now.seq, a.Records+a.Pruned)
 	}
 	held, err := v.RecordCount()
 	if err == nil && held != a.Records {
@@ -204,9 +211,11 @@ func (a *audit) checkChain(v *view, root *store.Run) error {
 		return err
 	}
 	if end != root.Chain {
-		return broken("%s should end at record %d, but ends at record %d: its last records were removed or replaced", name, root.Chain.Seq, end.Seq)
+		return broken("%s should end at record %d, but ends at record %d: its last records were removed or replaced",
+			name, root.Chain.Seq, end.Seq)
 	}
-	if a.Pruned += root.Pruned.Len; end.Len > 0 {
+	a.Pruned += root.Pruned.Len
+	if end.Len > 0 {
 		a.Chains++
 	}
 	a.now.add(root.ID, now)
@@ -224,9 +233,12 @@ func extend(end *store.Chain, r *store.Record) bool {
 func (a *audit) explainMismatch() error {
 	switch {
 	case a.then.seq > a.now.seq:
-		return broken("the head covers %d records, but the store has only %d: it was rolled back, or the head is another store's", a.then.seq, a.now.seq)
+		return broken("the head covers %d records, but the store has only %d: it was rolled back, or the head is another store's",
+			a.then.seq, a.now.seq)
 	case a.straddler != "":
-		return broken("the head cannot be confirmed, because run %s went on after it was taken and has since been pruned; check a later head", a.straddler)
+		return broken("the head cannot be confirmed, because run %s went on after it was taken and has since been pruned; "+
+			"check a later head", a.straddler)
 	}
-	return broken("the first %d records are not those that the head stands for: they were rewritten, or the head is another store's", a.then.seq)
+	return broken("the first %d records are not those that the head stands for: they were rewritten, or the head is another store's",
+		a.then.seq)
 }

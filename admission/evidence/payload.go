@@ -13,9 +13,9 @@ type Kind string
 // The kinds of records, each with the fields of its [Payload] besides Run.
 const (
 	Attempt         Kind = "tool_attempt"     // Tool
-	PurposeExceeded Kind = "purpose_exceeded" // Tool, CallID, Breaker
-	Decision        Kind = "decision"         // Tool, CallID, Outcome, Code, Cost, ApprovalUsed, Denials
-	Withheld        Kind = "withheld"         // Tool, CallID
+	PurposeExceeded Kind = "purpose_exceeded" // Tool, Breaker
+	Decision        Kind = "decision"         // Tool, Outcome, Code, Cost, ApprovalUsed, Denials
+	Withheld        Kind = "withheld"         // Tool
 	OutcomeUnknown  Kind = "outcome_unknown"  // Tool, Calls
 	Spend           Kind = "spend"            // Amount, BudgetPaused
 
@@ -30,10 +30,10 @@ const (
 	Outcome Kind = "outcome"          // Reason, OutcomeHash
 
 	Approve           Kind = "approve"            // Tool
-	Request           Kind = "request"            // Tool, CallID, RequestID
+	Request           Kind = "request"            // Tool, RequestID
 	RequestDeny       Kind = "request_deny"       // Tool, RequestID
 	ActionApprove     Kind = "action_approve"     // Tool, Nonce, Fingerprint, ExpiresAt
-	ActionConsume     Kind = "action_consume"     // Tool, CallID, Nonce, Fingerprint
+	ActionConsume     Kind = "action_consume"     // Tool, Nonce, Fingerprint
 	ActionRevoke      Kind = "action_revoke"      // Nonce
 	ActionRequirement Kind = "action_requirement" // Tool, Required
 
@@ -55,7 +55,6 @@ type Payload struct {
 	Before          int64             `json:"before,omitzero"`
 	Breaker         policy.Code       `json:"breaker,omitzero"`
 	BudgetPaused    []string          `json:"budget_paused,omitzero"`
-	CallID          string            `json:"call_id,omitzero"`
 	Calls           int64             `json:"calls,omitzero"`
 	Code            policy.Code       `json:"code,omitzero"` // "ok" for an allow
 	Cost            policy.Money      `json:"cost_usd,omitzero"`

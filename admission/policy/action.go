@@ -47,7 +47,7 @@ type envelope struct {
 
 // NewAction returns an action with a fresh nonce. arguments is a JSON object.
 func NewAction(run, tool string, dest *string, arguments []byte, expires time.Time) (*Action, error) {
-	a, _, err := (&Action{Run: run, Tool: tool, Dest: dest, Arguments: arguments, Nonce: text.RandomHex(), ExpiresAt: expires.Unix()}).freeze()
+	a, _, err := (&Action{run, tool, dest, arguments, text.RandomHex(), expires.Unix()}).freeze()
 	return a, err
 }
 
@@ -118,7 +118,7 @@ func (a *Action) Indented() string {
 	if err != nil {
 		return ""
 	}
-	indented, _ := json.Marshal(envelope{1, a.Run, a.Tool, a.Dest, a.Arguments, a.Nonce, a.ExpiresAt}, jsontext.WithIndent("  ")) // freeze checked it
+	indented, _ := json.Marshal(envelope{1, a.Run, a.Tool, a.Dest, a.Arguments, a.Nonce, a.ExpiresAt}, jsontext.WithIndent("  "))
 	return text.PrintableLines(indented)
 }
 
@@ -214,7 +214,8 @@ func checkArguments(arguments jsontext.Value) error {
 		if kind == '0' {
 			number, err := strconv.ParseFloat(token.String(), 64)
 			if err != nil || math.Abs(number) > maxSafeInteger || number == 0 && math.Signbit(number) {
-				return fmt.Errorf("the number %s is negative zero or beyond %d; send it as a string", text.Shorten(token.String(), 40), maxSafeInteger)
+				return fmt.Errorf("the number %s is negative zero or beyond %d; send it as a string",
+					text.Shorten(token.String(), 40), maxSafeInteger)
 			}
 		}
 	}

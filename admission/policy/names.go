@@ -131,13 +131,23 @@ func (p Policy) CheckNames(known []string, where string) error {
 func (p Policy) CheckSpelling(tools []string) error {
 	for _, list := range p.limited() {
 		for _, pattern := range list.patterns {
-			twin := slices.IndexFunc(tools, func(tool string) bool { return fold(tool) == fold(pattern) })
-			if twin >= 0 && !overlaps(pattern, tools) && !Matches(list.patterns, tools[twin]) {
-				return badRequest("the run's %s tool %q would not cover %q; spell the two alike", list.name, pattern, tools[twin])
+			twin := Misspelt(pattern, tools)
+			if twin != "" && !Matches(list.patterns, twin) {
+				return badRequest("the run's %s tool %q would not cover %q; spell the two alike", list.name, pattern, twin)
 			}
 		}
 	}
 	return nil
+}
+
+// Misspelt returns the one of tools that pattern misses only by case or
+// separators. It is "" if there is none, or if pattern matches any.
+func Misspelt(pattern string, tools []string) string {
+	i := slices.IndexFunc(tools, func(tool string) bool { return fold(tool) == fold(pattern) })
+	if i < 0 || overlaps(pattern, tools) {
+		return ""
+	}
+	return tools[i]
 }
 
 // overlaps reports whether some tool could match both pattern and the list.
