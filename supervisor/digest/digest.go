@@ -48,7 +48,7 @@ type Run struct {
 
 	CreatedAt time.Time `json:"created_at"`
 	EndedAt   time.Time `json:"ended_at,omitzero"`
-	Seconds   float64   `json:"seconds"` // that it ran, or has run so far
+	Seconds   float64   `json:"seconds"` // that it ran, or has run so far; nothing if its row is unreadable
 
 	Calls  int64           `json:"calls"`
 	Denied int64           `json:"denied"`
@@ -142,7 +142,9 @@ func (d *Digest) add(run admission.Run, tallies []admission.Tally) {
 	r := Run{
 		ID: run.ID, Name: run.Name, Host: run.Host, Parent: run.Parent, State: run.State, Reason: run.Reason,
 		CreatedAt: run.CreatedAt, EndedAt: run.EndedAt, Spend: run.OwnSpend,
-		Seconds: max(0, cmp.Or(run.EndedAt, d.Until).Sub(run.CreatedAt).Truncate(time.Millisecond).Seconds()),
+	}
+	if !run.CreatedAt.IsZero() {
+		r.Seconds = max(0, cmp.Or(run.EndedAt, d.Until).Sub(run.CreatedAt).Truncate(time.Millisecond).Seconds())
 	}
 	if run.Outcome != nil {
 		if report, err := outcome.DecodeReport(run.Outcome); err == nil && report.ID == run.ID {

@@ -152,6 +152,9 @@ func digestRow(run digest.Run) string {
 		calls += " (" + strings.Join(tools, ", ") + ")"
 	}
 	ran := span(time.Duration(run.Seconds * float64(time.Second)))
+	if run.CreatedAt.IsZero() {
+		ran = "unknown"
+	}
 	return fmt.Sprintf("%s\t%s\t%s\t%s\t$%v\t%d\t%s",
 		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, run.Spend, run.Denied, calls)
 }
