@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"time"
 )
 
 // Relay stands between a client and the server, and fails at a chosen statement.
 type Relay struct {
-	URL  string
-	next atomic.Pointer[trap]
-	down atomic.Bool
+	URL   string
+	next  atomic.Pointer[trap]
+	down  atomic.Bool
+	delay atomic.Int64
 }
 
 type trap struct {
@@ -48,6 +50,9 @@ func (s *Server) Relay() *Relay {
 	}()
 	return r
 }
+
+// Delay adds d to each round trip from now on.
+func (r *Relay) Delay(d time.Duration) { r.delay.Store(int64(d)) }
 
 // LoseAnswerTo lets the server carry out the next message that holds word, and
 // breaks the connection in place of its answer.
@@ -92,6 +97,7 @@ func (r *Relay) serve(client, server net.Conn) {
 			close(t.sprung)
 		}
 		if !mute.Load() {
+			time.Sleep(time.Duration(r.delay.Load()))
 			_, _ = server.Write(message) // the other pump sees a failure
 		}
 		return true
