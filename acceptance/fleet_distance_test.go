@@ -3,7 +3,6 @@
 package acceptance_test
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -119,7 +118,8 @@ func TestInteropFleetOneBadRowStopsNoHalt(t *testing.T) {
 	w.Run("ps").StdoutHas("good", "newer", "garbled")
 	w.Run("halt").StderrHas("run newer cannot be read", "run garbled cannot be read")
 	w.Run("run", "--", "true").Exits(exitRefused).StderrHas("halted")
-	killed := server.SQL("fleet", `SELECT string_agg(id||(doc LIKE '%novel%'),' ' ORDER BY id) FROM deadbolt.runs WHERE doc LIKE '%"killed"%'`)
+	killed := server.SQL("fleet", `SELECT string_agg(id||(doc LIKE '%novel%'),' ' ORDER BY id)
+		FROM deadbolt.runs WHERE doc LIKE '%"killed"%'`)
 	gateWant(t, "the killed rows, and whether each has the new member", killed, "goodfalse newertrue")
 }
 
@@ -128,7 +128,7 @@ func TestInteropFleetMigrations(t *testing.T) {
 	server := fleet.NewServer(t, "fsync=off")
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "./admission/internal/postgres")
 	cmd.Dir = harness.Source(t)
-	cmd.Env = append(os.Environ(), fmt.Sprintf("POSTGRES_TEST_SUPERUSER=postgres://postgres@/postgres?host=%s&port=%s", server.Socket, server.Port))
+	cmd.Env = append(os.Environ(), "POSTGRES_TEST_SUPERUSER=postgres://postgres@/postgres?host="+server.Socket+"&port="+server.Port)
 	if out, err := cmd.CombinedOutput(); err != nil || strings.Contains(string(out), "SKIP") {
 		t.Fatalf("%v\n%s", err, out)
 	}

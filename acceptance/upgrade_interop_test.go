@@ -99,7 +99,7 @@ func upgradeReachesOldJobs(_ *testing.T, old, current rig) {
 		trees[id].formed()
 	}
 	current.OK("run", "--", "deadbolt", "admit", "x")
-	current.OK("ps").StdoutHas("killed", "halted", "running")
+	current.OK("ps").StdoutHas("killed", "halted", "active", "sleep")
 	current.grows("killed")
 
 	current.OK("kill", "killed")

@@ -194,7 +194,7 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	const underWay = time.Minute
 	var ids []string
 	err := t.under(f.Under, t.now.Wall-underWay.Milliseconds(), func(run *store.Run) error {
-		if illegible(run) || f.places(run) && (run.Killed == 0 || unsettled(run)) {
+		if illegible(run) || f.places(run) && (run.Killed == 0 || unsettled(run) || run.Damage != nil) {
 			ids = append(ids, run.ID)
 		}
 		return nil

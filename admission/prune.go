@@ -10,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/sqlite"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -40,8 +41,13 @@ func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	if err == nil {
 		err = g.mirror.DropPruned(ctx)
 	}
-	if store.IsFull(err) {
-		err = g.mirror.Lend(ctx, func() error { return g.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned) })
+	if local, ok := g.store.(*sqlite.Store); ok && store.IsFull(err) {
+		err = g.mirror.Lend(ctx, func() error {
+			// Before a commit can use up the room that is lent, and before the mirror needs it back.
+			local.EmptyLog()
+			defer local.EmptyLog()
+			return g.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned)
+		})
 	}
 	if errors.As(err, new(mirror.Mismatch)) {
 		err = broken("the disk is full, and %v; move the mirror to another disk to make room", err)

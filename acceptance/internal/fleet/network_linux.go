@@ -27,7 +27,8 @@ func NewNetwork(t harness.T, settings ...string) *Network {
 	t.Helper()
 	w := harness.New(t, harness.Root)
 	n := &Network{Server: &Server{Host: subnet + "1", Port: "5432", t: t, w: w}}
-	n.hub = isolate(w, syscall.CLONE_NEWNET, "ip link add hub address "+bridgeMAC+" type bridge; ip address add "+n.Host+"/24 dev hub; ip link set hub up")
+	n.hub = isolate(w, syscall.CLONE_NEWNET,
+		"ip link add hub address "+bridgeMAC+" type bridge; ip address add "+n.Host+"/24 dev hub; ip link set hub up")
 	nobody := strconv.Itoa(harness.Nobody)
 	n.enter = []string{"nsenter", "--target", n.hub, "--net", "--setuid", nobody, "--setgid", nobody}
 	n.create(settings)
@@ -67,7 +68,8 @@ func (n *Network) NewHost(name string) *Host {
 		"; mkdir -p -m 700 /tmp/deadbolt-0; mount -t tmpfs -o mode=700 runtime /tmp/deadbolt-0")
 	n.onHub(fmt.Sprintf("ip link add %s type veth peer name eth0 netns %s; ip link set %[1]s master hub up", h.port, h.init))
 	// With the server's hardware address known for good, a cut is mere silence.
-	h.Launch(h.Inside("sh", "-ec", fmt.Sprintf("ip address add %s%d/24 dev eth0; ip link set eth0 up; ip neighbour add %s lladdr %s dev eth0",
+	h.Launch(h.Inside("sh", "-ec", fmt.Sprintf("ip address add %s%d/24 dev eth0; ip link set eth0 up; "+
+		"ip neighbour add %s lladdr %s dev eth0",
 		subnet, n.hosts+1, n.Host, bridgeMAC))).Wait().Exits(0)
 	h.Bin = h.Script("deadbolt", fmt.Sprintf(`exec nsenter --target %s --net --uts --mount --pid --wd=. %s "$@"`, h.init, h.Bin))
 	return h

@@ -108,7 +108,8 @@ func (m *Mirror) checkOurs(file *os.File) error {
 	if bytes.HasPrefix([]byte(chain.LineStart), start) && !bytes.Contains(buf, []byte("\n")) {
 		return nil
 	}
-	return fmt.Errorf("%s is not the mirror of this store, and is left as it is; move it away, or set DEADBOLT_EVENTS to another path", m.path)
+	return fmt.Errorf("%s is not the mirror of this store, and is left as it is; "+
+		"move it away, or set DEADBOLT_EVENTS to another path", m.path)
 }
 
 // Follow says that this process has committed the record numbered seq.

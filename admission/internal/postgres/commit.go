@@ -103,7 +103,8 @@ func (t *tx) writeRows(s *script, changes *store.Changes) {
 	for _, r := range changes.Runs {
 		if t.runs[r.ID] != nil {
 			s.call("deadbolt.put_run(?,?,?,?,?,?,?,?,?,?,?,?)",
-				r.ID, r.Calls, r.Spent, r.OwnSpent, r.FirstSeq, r.LastSeq, r.Chain.Len, r.Chain.Seq, r.Chain.Link[:], r.Name, r.Until, s.encode(r))
+				r.ID, r.Calls, r.Spent, r.OwnSpent, r.FirstSeq, r.LastSeq, r.Chain.Len, r.Chain.Seq, r.Chain.Link[:],
+				r.Name, r.Until, s.encode(r))
 			continue
 		}
 		// If another host makes a run of this id first, the change is decided anew.
@@ -138,7 +139,8 @@ func (t *tx) writeRows(s *script, changes *store.Changes) {
 		s.add("INSERT INTO deadbolt.credentials VALUES(?,?,?) ON CONFLICT(hash) DO UPDATE SET doc=excluded.doc;", c.Hash, c.ID, s.encode(c))
 	}
 	for _, g := range changes.Grants {
-		s.add("INSERT INTO deadbolt.grants VALUES(?,?,?) ON CONFLICT(run,nonce) DO UPDATE SET doc=excluded.doc;", g.Run, g.Nonce, s.encode(g))
+		s.add("INSERT INTO deadbolt.grants VALUES(?,?,?) ON CONFLICT(run,nonce) DO UPDATE SET doc=excluded.doc;",
+			g.Run, g.Nonce, s.encode(g))
 	}
 	if len(changes.DropRequests) > 0 {
 		s.add("DELETE FROM deadbolt.requests WHERE id=ANY(?);", changes.DropRequests)

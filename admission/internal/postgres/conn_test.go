@@ -45,7 +45,8 @@ func FuzzBoundValuesStayValues(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, raw []byte) {
 		sql := bind("SELECT ?,?,?;", text, append([]byte{}, raw...), []string{text, "last"})
 		storable := strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-		for _, part := range [][2]string{{"SELECT ", storable}, {",", `\x` + hex.EncodeToString(raw)}, {",ARRAY[", storable}, {",", "last"}} {
+		parts := [][2]string{{"SELECT ", storable}, {",", `\x` + hex.EncodeToString(raw)}, {",ARRAY[", storable}, {",", "last"}}
+		for _, part := range parts {
 			var got string
 			got, sql = readLiteral(t, sql, part[0])
 			if got != part[1] {

@@ -127,8 +127,9 @@ func TestConcurrentOpenersMigrateOnce(t *testing.T) {
 func TestMigrationLocksNoRoleOut(t *testing.T) {
 	old, u := oldStore(t, store.Forever)
 	guest := u.User.Username() + "_guest"
-	value(t, mustOpen(t, as(u, "postgres")), "DROP TABLE deadbolt.migrations;CREATE ROLE "+guest+" LOGIN;GRANT USAGE ON SCHEMA deadbolt TO "+guest+
-		";GRANT ALL ON ALL SEQUENCES IN SCHEMA deadbolt TO "+guest+";GRANT SELECT,INSERT,UPDATE,DELETE ON ALL TABLES IN SCHEMA deadbolt TO "+guest)
+	value(t, mustOpen(t, as(u, "postgres")), strings.ReplaceAll(`DROP TABLE deadbolt.migrations;CREATE ROLE guest LOGIN;
+		GRANT USAGE ON SCHEMA deadbolt TO guest;GRANT ALL ON ALL SEQUENCES IN SCHEMA deadbolt TO guest;
+		GRANT SELECT,INSERT,UPDATE,DELETE ON ALL TABLES IN SCHEMA deadbolt TO guest`, "guest", guest))
 	release(t, additive)
 	wantRefusal(t, as(u, guest), "only its owner")
 	mustOpen(t, as(u, "postgres"))

@@ -140,15 +140,15 @@ END $$;
 CREATE FUNCTION deadbolt.put_run(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea, text, bigint, text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6, chain_len = $7, chain_seq = $8, link = $9,
-		name = $10, until = $11, doc = $12 WHERE id = $1;
+	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6,
+		chain_len = $7, chain_seq = $8, link = $9, name = $10, until = $11, doc = $12 WHERE id = $1;
 END $$;
 
 CREATE FUNCTION deadbolt.put_meter(text, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6, chain_len = $7, chain_seq = $8, link = $9
-		WHERE id = $1;
+	UPDATE deadbolt.runs SET calls = $2, spent = $3, own_spent = $4, first_seq = $5, last_seq = $6,
+		chain_len = $7, chain_seq = $8, link = $9 WHERE id = $1;
 END $$;
 
 CREATE FUNCTION deadbolt.add_record(bigint, text, text, bigint, text, text, text, text, bytea, bytea, bytea)

@@ -13,9 +13,9 @@ import (
 // Lengths of the log, in frames.
 const (
 	// With this many not yet in the database, they are copied there.
-	copyAfter = 2000
-	// At this length writers are held up briefly, so that the log can start over.
-	restartAfter = 8000
+	copyAfter = 1000
+	// At this length writers are held up briefly, so that the log can start over: 4 MB.
+	restartAfter = 2000
 	// The last process to close the store leaves a shorter log as it is. The
 	// next has to read it, which costs less than the syncs of a checkpoint.
 	leaveUpTo = 256
@@ -112,6 +112,11 @@ func (s *Store) shortenLog(c *conn) error {
 		_, _, err := c.checkpoint(lib.SQLITE_CHECKPOINT_PASSIVE)
 		return err
 	})
+}
+
+// EmptyLog gives the log's room back to the disk, if the database can take what it holds.
+func (s *Store) EmptyLog() {
+	_ = s.with(false, func(_ *files, c *conn) error { return emptyLog(c) })
 }
 
 // emptyLog leaves nothing in the log, whose old frames hold what was erased.

@@ -28,7 +28,7 @@ const (
 	pageSize = 2048
 )
 
-// schema is format 1, which migrations add to.
+// schema is format 1, which migrations add to. Every release checks its very text.
 //
 // Every process parses the schema when it starts, so it is short: a column
 // exists only if a query selects by it or an admission changes it. The rest of
@@ -37,12 +37,14 @@ const (
 // In requests, pad pushes the arguments off the row's own page, whose bytes
 // SQLite copies about, onto overflow pages, which it zeroes when it frees them.
 const schema = `CREATE TABLE ledger(doc TEXT) STRICT;
-CREATE TABLE runs(id TEXT NOT NULL,parent TEXT,name TEXT,until INT,calls INT,spent INT,own_spent INT,first_seq INT,last_seq INT,chain_len INT,chain_seq INT,link BLOB,doc TEXT) STRICT;
+CREATE TABLE runs(id TEXT NOT NULL,parent TEXT,name TEXT,until INT,calls INT,spent INT,own_spent INT,` +
+	`first_seq INT,last_seq INT,chain_len INT,chain_seq INT,link BLOB,doc TEXT) STRICT;
 CREATE UNIQUE INDEX runs_id ON runs(id);
 CREATE INDEX runs_until ON runs(until);
 CREATE INDEX runs_parent ON runs(parent,until) WHERE parent NOT NULL;
 CREATE INDEX runs_name ON runs(name,until) WHERE name NOT NULL;
-CREATE TABLE records(seq INTEGER PRIMARY KEY,chain TEXT,run TEXT,time INT,class TEXT,kind TEXT,payload TEXT,premises TEXT,dest TEXT,note TEXT,link BLOB) STRICT;
+CREATE TABLE records(seq INTEGER PRIMARY KEY,chain TEXT,run TEXT,time INT,class TEXT,kind TEXT,` +
+	`payload TEXT,premises TEXT,dest TEXT,note TEXT,link BLOB) STRICT;
 CREATE INDEX records_chain ON records(chain);
 CREATE TABLE tallies(run TEXT,tool TEXT,code TEXT,count INT,last INT,PRIMARY KEY(run,tool,code)) STRICT,WITHOUT ROWID;
 CREATE TABLE credentials(hash TEXT PRIMARY KEY,id TEXT UNIQUE,doc TEXT) STRICT,WITHOUT ROWID;

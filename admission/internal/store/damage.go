@@ -22,8 +22,8 @@ type Damage struct {
 }
 
 func (d *Damage) Error() string {
-	return fmt.Sprintf("the store's row for run %s cannot be read, so its calls are denied: it is damaged, or a newer release wrote it (%v)",
-		d.ID, d.cause)
+	return fmt.Sprintf("the store's row for run %s cannot be read, so its calls are denied: "+
+		"it is damaged, or a newer release wrote it (%v)", d.ID, d.cause)
 }
 
 // Load completes a run from its document. root is its Root by another source, or "".
