@@ -73,3 +73,9 @@ func TestANestedOnStopThatCannotRunIsReported(t *testing.T) {
 	r.Run(r.runSh("--report outer.json --grace 0", inner+" & "+awaitFile("started")+"; kill -KILL $PPID; wait")...).Exits(exitStopped)
 	r.Run("wait", "job", "--json").StdoutHas(`"on_stop":{"ok":false,"error":`)
 }
+
+// A supervisor that asked itself to be spared would be taken for frozen.
+func TestARunThatSparesAnotherEndsAsUsual(t *testing.T) {
+	r := newRig(t)
+	r.OK("run", "--on-stop", "echo outer", "--", "deadbolt", "run", "--on-stop", "echo inner", "--", "true").StderrIs("inner\nouter\n")
+}

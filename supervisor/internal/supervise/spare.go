@@ -151,6 +151,9 @@ type sparer struct {
 func (s *supervision) askToBeSpared() (sparers []sparer) {
 	above, _ := registry.Candidates()
 	for _, candidate := range above {
+		if candidate.Socket == s.recorder.Entry.GateSocket() {
+			continue // our own guard leads to us
+		}
 		call, err := protocol.DialEnclosing(context.Background(), candidate.Socket, protocol.Request{Spare: true})
 		if err != nil {
 			continue
