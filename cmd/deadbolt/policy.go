@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 )
 
@@ -33,7 +34,11 @@ commas; an empty one, as in --tools '', allows nothing.`,
 		return say(cmd, "deadbolt policy %s", id)
 	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if err := check(); err != nil {
+		err := check()
+		if errors.Is(err, policy.ErrMalformedItem) { // scripts for DeadBolt 2.0 know it by this code
+			err = &admission.Error{Code: admission.CodeNotFound, Message: err.Error()}
+		}
+		if err != nil {
 			return failure{err}
 		}
 		return nil
