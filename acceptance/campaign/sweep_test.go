@@ -31,7 +31,7 @@ func TestSweptRegistry(t *testing.T) {
 	counts := newTally(t)
 	playAll(t, sized(8, 400), 2, func(n int) {
 		choices := random(t, n)
-		containment, means := pick(choices, "cgroup", "subreaper"), pick(choices, "kill", "halt", "guard killed", "TERM")
+		containment, means := pick(choices, "cgroup", "subreaper"), []string{"kill", "halt", "guard killed", "TERM"}[n%4]
 		pace := time.Duration(1+choices.IntN(40)) * time.Millisecond
 		play(t, fmt.Sprintf("round %d: %s, %s, swept every %v", n, containment, means, pace), func(r *round) {
 			w := harness.NewStranger(r)

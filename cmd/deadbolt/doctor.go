@@ -22,9 +22,10 @@ type diagnosis struct {
 func newDoctor() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:     "doctor",
-		Short:   "Say which containment this host gives and why, and check the store",
-		Long:    "Say which containment this host gives and why, and check the store. It makes no\nstore, and fails if a run could not be started.",
+		Use:   "doctor",
+		Short: "Say which containment this host gives and why, and check the store",
+		Long: `Say which containment this host gives and why, and check the store. It makes no
+store, and fails if a run could not be started.`,
 		Example: "  deadbolt doctor",
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

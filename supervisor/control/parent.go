@@ -39,7 +39,7 @@ func FindParentRun(ctx context.Context, store admission.Paths) (*ParentRun, erro
 		return nil, fmt.Errorf("this process may be inside a run: %w", err)
 	}
 	for _, candidate := range candidates {
-		r, err := protocol.CallEnclosing(ctx, candidate.Socket, protocol.Request{Who: true})
+		r, err := protocol.CallParent(ctx, candidate.Socket, protocol.Request{Who: true})
 		switch {
 		case candidate.MayBeOver && errors.Is(err, fs.ErrNotExist):
 		case r.Err != nil && r.Version == 0: // how version 0 says that it serves no gate
@@ -76,7 +76,7 @@ func (p *ParentRun) Pause(ctx context.Context, idOrName string) (string, error) 
 }
 
 func (p *ParentRun) delegate(ctx context.Context, req protocol.Request) (protocol.Reply, error) {
-	c, err := protocol.DialEnclosing(ctx, p.Socket, req)
+	c, err := protocol.DialParent(ctx, p.Socket, req)
 	if err != nil {
 		return protocol.Reply{}, err
 	}

@@ -57,8 +57,8 @@ func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report,
 		case lost:
 			return outcome.Report{}, lostError(id)
 		case owner.Foreign() && !run.Live() && time.Since(run.LeaseEnd) > owner.GracePeriod()+stoptree.StopWithin:
-			return outcome.Report{}, fmt.Errorf("run %s is over, but host %s has not said how it ended; 'deadbolt kill --forget %[1]s' gives up on it",
-				id, admission.Printable(run.Host))
+			const silent = "run %s is over, but host %s has not said how it ended; 'deadbolt kill --forget %[1]s' gives up on it"
+			return outcome.Report{}, fmt.Errorf(silent, id, admission.Printable(run.Host))
 		}
 		select {
 		case <-ctx.Done():

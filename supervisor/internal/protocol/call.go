@@ -67,8 +67,8 @@ func (c *Call) Close() {
 	c.Link.Close()
 }
 
-// DialEnclosing is [Dial] for the supervisor of a run that this process is inside.
-func DialEnclosing(ctx context.Context, gateSocket string, req Request) (*Call, error) {
+// DialParent is [Dial] for the supervisor of a run that this process is inside.
+func DialParent(ctx context.Context, gateSocket string, req Request) (*Call, error) {
 	if req.Claim != nil {
 		if err := checkUnderstood(ctx, gateSocket, req.Claim.Policy); err != nil {
 			return nil, err
@@ -81,9 +81,9 @@ func DialEnclosing(ctx context.Context, gateSocket string, req Request) (*Call, 
 	return c, nil
 }
 
-// CallEnclosing is [DialEnclosing] for a request that has one reply.
-func CallEnclosing(ctx context.Context, gateSocket string, req Request) (Reply, error) {
-	c, err := DialEnclosing(ctx, gateSocket, req)
+// CallParent is [DialParent] for a request that has one reply.
+func CallParent(ctx context.Context, gateSocket string, req Request) (Reply, error) {
+	c, err := DialParent(ctx, gateSocket, req)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -105,7 +105,7 @@ func checkUnderstood(ctx context.Context, gateSocket string, policy admission.Po
 		if slices.Contains(firstLimits, name) {
 			continue
 		}
-		r, err := CallEnclosing(ctx, gateSocket, Request{Who: true})
+		r, err := CallParent(ctx, gateSocket, Request{Who: true})
 		if err == nil && r.Version == 0 {
 			err = fmt.Errorf("the enclosing run was started by an older deadbolt, which cannot enforce %q", name)
 		}

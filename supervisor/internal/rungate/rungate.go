@@ -69,17 +69,17 @@ func (n nested) Claim(ctx context.Context, c admission.Claim) (admission.Claimed
 	// The outermost run's renewals are this run's too, so a shorter lease would run
 	// out between two of them. The gate cuts this one to the parent's.
 	c.TTL = admission.MaxTTL
-	r, err := protocol.CallEnclosing(ctx, n.socket, protocol.Request{Claim: &c, ApprovalWait: n.approvalWait})
+	r, err := protocol.CallParent(ctx, n.socket, protocol.Request{Claim: &c, ApprovalWait: n.approvalWait})
 	return r.Claimed, err
 }
 
 func (n nested) End(ctx context.Context, id string, e admission.Ending) (admission.Killed, error) {
-	_, err := protocol.CallEnclosing(ctx, n.socket, protocol.Request{Run: id, End: &e})
+	_, err := protocol.CallParent(ctx, n.socket, protocol.Request{Run: id, End: &e})
 	return admission.Killed{}, err
 }
 
 func (n nested) Inbox(ctx context.Context, under string) ([]admission.InboxRequest, error) {
-	r, err := protocol.CallEnclosing(ctx, n.socket, protocol.Request{Run: under, Pending: true})
+	r, err := protocol.CallParent(ctx, n.socket, protocol.Request{Run: under, Pending: true})
 	return r.Pending, err
 }
 
@@ -95,7 +95,7 @@ func (g *Gate) Hold(ctx context.Context, f func()) error {
 	if g.enclosing == "" {
 		return errors.New("a sidecar does not lend its store's lock")
 	}
-	call, err := protocol.DialEnclosing(ctx, g.enclosing, protocol.Request{Hold: true})
+	call, err := protocol.DialParent(ctx, g.enclosing, protocol.Request{Hold: true})
 	if err != nil {
 		return err
 	}

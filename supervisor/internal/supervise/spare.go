@@ -154,7 +154,7 @@ func (s *supervision) askToBeSpared() (sparers []sparer) {
 		if candidate.Socket == s.recorder.Entry.GateSocket() {
 			continue // our own guard leads to us
 		}
-		call, err := protocol.DialEnclosing(context.Background(), candidate.Socket, protocol.Request{Spare: true})
+		call, err := protocol.DialParent(context.Background(), candidate.Socket, protocol.Request{Spare: true})
 		if err != nil {
 			continue
 		}

@@ -29,7 +29,8 @@ func check(t *testing.T, err error) {
 // gone from this host, or are on the given other one.
 func ownerless(t *testing.T, otherHost string, clock admission.Clock) (*admission.Gate, registry.Entry) {
 	t.Parallel()
-	gate, err := admission.Open(t.Context(), admission.Options{Paths: admission.Paths{DB: filepath.Join(t.TempDir(), "state", "db")}, Clock: clock})
+	store := admission.Paths{DB: filepath.Join(t.TempDir(), "state", "db")}
+	gate, err := admission.Open(t.Context(), admission.Options{Paths: store, Clock: clock})
 	check(t, err)
 	t.Cleanup(func() { gate.Close() })
 	gone, err := procgroup.Self()
@@ -54,7 +55,8 @@ func ownerless(t *testing.T, otherHost string, clock admission.Clock) (*admissio
 
 func TestSurvivorsOnAnotherHostFailEveryHalt(t *testing.T) {
 	gate, e := ownerless(t, "another-host", nil)
-	check(t, recorder.RecordOutcome(t.Context(), gate, e, outcome.Report{Reason: outcome.Halted, Survivors: []outcome.Survivor{{Name: "stuck"}}}))
+	report := outcome.Report{Reason: outcome.Halted, Survivors: []outcome.Survivor{{Name: "stuck"}}}
+	check(t, recorder.RecordOutcome(t.Context(), gate, e, report))
 	for range 2 {
 		stop, err := Kill(t.Context(), gate.Paths(), outcome.Target{Halt: true})
 		if hosts := stop.Hosts(); !errors.Is(err, outcome.ErrUnconfirmed) || len(hosts) != 1 || hosts[0].State != outcome.HostSurvivors {
