@@ -18,7 +18,7 @@ func TestLimitThatNamesNoToolIsRefusedByEveryRoute(t *testing.T) {
 	t.Parallel()
 	w, s := serveRunA(t)
 	w.OK("policy", "a", "--tools", "deploy")
-	for _, flags := range []string{"--irreversible Deploy", "--price Deploy=1", "--offline-tools deplyo"} {
+	for _, flags := range []string{"--irreversible Deploy", "--price Deploy=1", "--dest a.test --offline-tools deplyo"} {
 		refused := func(r harness.Result) {
 			t.Helper()
 			r.Check(!w.Exists("ran"), "the command ran").StderrHas(`the nearest is "deploy"`)

@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -10,9 +11,14 @@ import (
 )
 
 // SetPolicy replaces the fields that p sets, and keeps the others. It returns
-// ErrBadRequest if p is not valid, or limits a tool that the run can never call.
+// ErrNotFound for a malformed list item, and ErrBadRequest if p is otherwise not
+// valid, or limits a tool that the run can never call.
 func (g *Gate) SetPolicy(ctx context.Context, id string, p Policy) error {
-	if err := p.Validate(); err != nil {
+	err := p.Validate()
+	if errors.Is(err, policy.ErrMalformedItem) {
+		return &Error{Code: CodeNotFound, Message: err.Error(), Err: policy.ErrMalformedItem} // as scripts for DeadBolt 2.0 expect
+	}
+	if err != nil {
 		return err
 	}
 	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
