@@ -144,7 +144,7 @@ func TestAwait(t *testing.T) {
 		want Code
 	}{
 		"approved": {func(o *fixture, id string, _ func()) { must(o.ApproveRequest(t.Context(), id)) }, allow},
-		"one-shot": {func(o *fixture, _ string, _ func()) { o.ok(o.Approve(t.Context(), "a", "pay")) }, allow},
+		"one-shot": {func(o *fixture, _ string, _ func()) { o.ok(o.Operator().Approve(t.Context(), "a", "pay")) }, allow},
 		"refused":  {func(o *fixture, id string, _ func()) { must(o.DenyRequest(t.Context(), id, "")) }, CodeNeedsHuman},
 		"killed":   {func(o *fixture, _ string, _ func()) { must(o.Kill(t.Context(), "a")) }, CodeKilled},
 		"approved in a pause": {func(o *fixture, id string, _ func()) {

@@ -9,6 +9,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Reasons for the end of a run that mean something to the gate. It also uses
@@ -54,7 +55,8 @@ func (g *Gate) Kill(ctx context.Context, id string) (Killed, error) {
 // End is Kill with the true reason. The first reason that a run is given stays,
 // but an Outcome can be stored later.
 func (g *Gate) End(ctx context.Context, id string, e Ending) (Killed, error) {
-	if e.Reason = cmp.Or(e.Reason, ReasonKilled); !ValidToken(e.Reason) {
+	e.Reason = cmp.Or(e.Reason, ReasonKilled)
+	if !ValidToken(e.Reason) {
 		return Killed{}, notToken(CodeBadRequest, "reason", e.Reason)
 	}
 	return g.killing(ctx, func(t *txn, killed *Killed) error {
@@ -94,7 +96,7 @@ func (g *Gate) Halt(ctx context.Context, reason string) (Killed, error) {
 		if err != nil {
 			return err
 		}
-		reason = shorten(reason, maxReason)
+		reason = text.Shorten(reason, maxReason)
 		ledger.Halted, ledger.HaltReason = cmp.Or(ledger.Halted, t.now.Wall), cmp.Or(reason, ledger.HaltReason)
 		err = t.killAll(Filter{}, ReasonHalted, killed)
 		t.write(nil, evidence.Halt, payload{Revoked: new(len(killed.IDs))}, store.Record{Note: reason})
@@ -169,7 +171,8 @@ func (t *txn) checkArmed() error {
 	if ledger.HaltReason != "" {
 		why = " (" + Printable(ledger.HaltReason) + ")"
 	}
-	return errorf(CodeHalted, "the gate has been halted since %s%s; 'deadbolt rearm' allows new runs", timeOf(ledger.Halted).Format(time.RFC3339), why)
+	return errorf(CodeHalted, "the gate has been halted since %s%s; 'deadbolt rearm' allows new runs",
+		timeOf(ledger.Halted).Format(time.RFC3339), why)
 }
 
 func (g *Gate) killing(ctx context.Context, kill func(*txn, *Killed) error) (killed Killed, err error) {
@@ -194,7 +197,7 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	const underWay = time.Minute
 	var ids []string
 	err := t.under(f.Under, t.now.Wall-underWay.Milliseconds(), func(run *store.Run) error {
-		if illegible(run) || f.places(run) && (run.Killed == 0 || unsettled(run) || run.Damage != nil) {
+		if illegible(run) || f.places(run) && (run.Killed == 0 || mayStillRun(run) || run.Damage != nil) {
 			ids = append(ids, run.ID)
 		}
 		return nil
@@ -208,7 +211,7 @@ func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	}
 	var byDepth [MaxDepth + 1][]*store.Run
 	for _, run := range selected {
-		if !illegible(run) && run.Until > t.now.Wall && (run.Killed == 0 || unsettled(run)) {
+		if !illegible(run) && run.Until > t.now.Wall && (run.Killed == 0 || mayStillRun(run)) {
 			byDepth[run.Depth] = append(byDepth[run.Depth], run)
 		}
 	}
@@ -265,7 +268,7 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 		if run.SwarmTask != "" {
 			swarm++
 		}
-		if unsettled(run) {
+		if mayStillRun(run) {
 			killed.Owned = append(killed.Owned, publicRun(run, t.now))
 		}
 	}

@@ -161,7 +161,7 @@ func (t *txn) accountedFor(root *store.Run) (bool, error) {
 	}
 	damaged := len(t.damaged)
 	tree, err := t.subtree(root, 0)
-	return err == nil && len(t.damaged) == damaged && !slices.ContainsFunc(tree, unsettled), err
+	return err == nil && len(t.damaged) == damaged && !slices.ContainsFunc(tree, mayStillRun), err
 }
 
 // drop removes up to limit records from the start of root's chain. It refuses

@@ -105,9 +105,6 @@ func (s *Server) servePolicy(ctx context.Context, r *request) reply {
 		return refusalOfMoney(err)
 	}
 	err := s.Gate.SetPolicy(ctx, body.Run.value, body.Policy)
-	if errors.Is(err, policy.ErrMalformedItem) { // clients of DeadBolt 2.0 know it by this code
-		err = &admission.Error{Code: admission.CodeNotFound, Message: err.Error()}
-	}
 	return outcome(err)
 }
 
