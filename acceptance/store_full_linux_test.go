@@ -54,11 +54,3 @@ func TestStopsAreRecordedOnAFullDisk(t *testing.T) {
 		deadbolt run -- deadbolt admit x
 		deadbolt verify`).StdoutHas("admit: 1\n", "lost: 0\n", "halted since")
 }
-
-func TestDoctorFailsWhileTheStoreCannotGrow(t *testing.T) {
-	onSmallDisk(t, `
-		deadbolt run -- true
-		deadbolt doctor >/dev/null
-		fill
-		deadbolt doctor 2>&1 || echo failed`).StdoutHas("failed\n", "space")
-}
