@@ -82,7 +82,7 @@ type Survivor struct {
 	Identity procgroup.Identity `json:"-"` // known only to the process that tried
 }
 
-// OnStop says how [Config.OnStop] went.
+// OnStop says how a run's on-stop command went.
 type OnStop struct {
 	OK bool `json:"ok"`
 	// Error is why not, such as "exit status 1".
