@@ -96,3 +96,14 @@ func TestMalformedToolNameReachesTheEvidence(t *testing.T) {
 	gateWant(t, "a long name", s.admit("a", strings.Repeat("x", 129)), "no_lease")
 	w.OK("events", "a").StdoutHas("decision deny (unreadable)")
 }
+
+func TestIrreversibleListWithoutCommasStillBinds(t *testing.T) {
+	t.Parallel()
+	w, s := serveRunA(t)
+	w.OK("policy", "a", "--irreversible", "rm deploy,Create *")
+	for tool, want := range map[string]string{"rm": "needs_human", "deploy": "needs_human", "Create Share": "needs_human", "read": "allow"} {
+		if got := gateVerdict(s.admit("a", tool)); got != want {
+			t.Errorf("%s: got %s, want %s", tool, got, want)
+		}
+	}
+}

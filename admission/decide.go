@@ -134,13 +134,8 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 
 // needsApproval returns the nearest run by which the call needs a person's consent.
 func needsApproval(req *attempt, line []*store.Run) *store.Run {
-	// One run may use many MCP servers, so no list could check these names beforehand.
-	matches := policy.Matches
-	if req.MCP {
-		matches = policy.Resembles
-	}
 	for _, run := range line {
-		if req.Action != nil || matches(run.Policy.Irreversible, req.Tool) || policy.Matches(run.ExactOnly, req.Tool) {
+		if req.Action != nil || run.Policy.NeedsApproval(&req.Request) || policy.Matches(run.ExactOnly, req.Tool) {
 			return run
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 // Policy limits a run and all of its descendants. A nil field is not set,
@@ -113,6 +114,19 @@ func (p Policy) Widened(q Policy) string {
 // covers reports whether outer matches all that inner does.
 func covers(outer, inner []string, matches func([]string, string) bool) bool {
 	return !slices.ContainsFunc(inner, func(item string) bool { return !slices.Contains(outer, item) && !matches(outer, item) })
+}
+
+// NeedsApproval reports whether a call needs an approval because its tool is irreversible.
+// It errs towards asking. An MCP server's tool counts whatever its case and separators,
+// and so does each word of a name with spaces, which may be a list that lacks its commas.
+func (p Policy) NeedsApproval(call *Call) bool {
+	matches := Matches
+	if call.MCP {
+		matches = Resembles
+	}
+	return matches(p.Irreversible, call.Tool) || slices.ContainsFunc(p.Irreversible, func(name string) bool {
+		return strings.Contains(name, " ") && matches(strings.Fields(strings.TrimSuffix(name, " *")), call.Tool)
+	})
 }
 
 // Price returns the highest of the prices that match tool, and whether any does.
