@@ -43,8 +43,8 @@ func TestStopsAreRecordedOnAFullDisk(t *testing.T) {
 		deadbolt run -- sh -c ': >began-c; `+awaitFile("ask")+`; deadbolt admit x; echo "admit: $?"; : >asked; sleep 60' &
 		for id in a b c; do `+awaitFile("began-$id")+`; done
 		fill
-		deadbolt kill a
 		: >ask; `+awaitFile("asked")+`
+		deadbolt kill a
 		deadbolt halt
 		wait
 		echo "lost: $(deadbolt ps --all | grep -c lost)"

@@ -23,6 +23,9 @@ const (
 
 // checkpointer checkpoints the log in the background, so that no request waits for it.
 type checkpointer struct {
+	// working is held during a checkpoint, as SQLite fails a second one at once.
+	working sync.Mutex
+
 	mu      sync.Mutex
 	running bool
 	closing bool
@@ -58,6 +61,8 @@ func (p *checkpointer) work(s *Store) {
 		p.mu.Unlock()
 
 		err := s.with(false, func(_ *files, c *conn) error {
+			p.working.Lock()
+			defer p.working.Unlock()
 			if scrub {
 				return emptyLog(c)
 			}
@@ -116,6 +121,8 @@ func (s *Store) shortenLog(c *conn) error {
 
 // EmptyLog gives the log's room back to the disk, if the database can take what it holds.
 func (s *Store) EmptyLog() {
+	s.checkpointer.working.Lock()
+	defer s.checkpointer.working.Unlock()
 	_ = s.with(false, func(_ *files, c *conn) error { return emptyLog(c) })
 }
 

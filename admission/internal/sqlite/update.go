@@ -126,7 +126,7 @@ func (s *Store) commit(l *lane, p store.Priority, leader *job) {
 		}
 		erased, err := s.transact(f, c, l, &batch, r, f.ballast.restore)
 		if r == urgent && store.IsFull(err) {
-			_ = emptyLog(c) // the ballast may be enough without the log's room
+			s.EmptyLog()
 			erased, err = s.transact(f, c, l, &batch, r, f.ballast.release)
 		}
 		if err != nil {
