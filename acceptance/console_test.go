@@ -62,7 +62,7 @@ func TestConsoleRefusesAllButItsOwnPage(t *testing.T) {
 	w := harness.New(t)
 	gate := openWorldGate(t, w, nil)
 	inboxRun(t, gate, "job")
-	before, err := gate.Info(t.Context())
+	before, err := gate.Operator().Info(t.Context())
 	gateMust(t, err)
 	c, other := startConsole(t, w), startConsole(t, w)
 	port, onLoopback := strings.CutPrefix(c.origin, "http://127.0.0.1:")
@@ -93,7 +93,7 @@ func TestConsoleRefusesAllButItsOwnPage(t *testing.T) {
 	c.has("POST", "/api/kill", `{}`, `"error":`) // no run is not all runs
 	c.has("GET", "/api/state", "", "200 ", `"agent_id":"job"`)
 	c.has("GET", "/..%2fconsole.go", "", "404 ")
-	if after, err := gate.Info(t.Context()); err != nil || after != before {
+	if after, err := gate.Operator().Info(t.Context()); err != nil || after != before {
 		t.Fatalf("the store went from %+v to %+v, %v", before, after, err)
 	}
 
@@ -131,9 +131,9 @@ func TestConsoleListsOnlyTheLatestEndedRuns(t *testing.T) {
 	w := harness.New(t)
 	gate := openWorldGate(t, w, nil)
 	for i := range 15 {
-		run, err := gate.Claim(t.Context(), admission.Claim{Name: fmt.Sprint("n", i)})
+		run, err := gate.Supervision().Claim(t.Context(), admission.Claim{Name: fmt.Sprint("n", i)})
 		gateMust(t, err)
-		_, err = gate.End(t.Context(), run.Run.ID, admission.Ending{Reason: admission.ReasonCompleted})
+		_, err = gate.Supervision().End(t.Context(), run.Run.ID, admission.Ending{Reason: admission.ReasonCompleted})
 		gateMust(t, err)
 	}
 	c := startConsole(t, w)

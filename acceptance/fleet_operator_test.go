@@ -114,11 +114,11 @@ func TestInteropFleetUnknownClaim(t *testing.T) {
 	fleetIssue(t, gate, "adopted")
 	for _, id := range []string{"", "new", "adopted"} {
 		relay.LoseAnswerTo("COMMIT;")
-		claimed, err := gate.Claim(t.Context(), admission.Claim{ID: id, Tool: "launch"})
+		claimed, err := gate.Supervision().Claim(t.Context(), admission.Claim{ID: id, Tool: "launch"})
 		if err != nil || claimed.Run.Calls != 1 {
 			t.Fatalf("claim of %q: %+v, %v", id, claimed.Run, err)
 		}
-		_, err = gate.End(t.Context(), claimed.Run.ID, admission.Ending{Outcome: []byte("{}")})
+		_, err = gate.Supervision().End(t.Context(), claimed.Run.ID, admission.Ending{Outcome: []byte("{}")})
 		fleetOK(t, err)
 	}
 	if runs, err := gate.Runs(t.Context(), admission.Filter{}); err != nil || len(runs) != 3 {
@@ -151,7 +151,7 @@ func TestInteropFleetVerifyFindsRecordsOutsideTheChains(t *testing.T) {
 	gate := fleetGate(t, server.URL())
 	fleetIssue(t, gate, "a")
 	server.SQL("fleet", "DELETE FROM deadbolt.runs")
-	if _, err := gate.Verify(t.Context(), ""); !errors.Is(err, &admission.Error{Code: admission.CodeEvidenceBroken}) {
+	if _, err := gate.Operator().Verify(t.Context(), ""); !errors.Is(err, &admission.Error{Code: admission.CodeEvidenceBroken}) {
 		t.Errorf("a removed run gave %v", err)
 	}
 }

@@ -93,7 +93,7 @@ func TestInteropFleetEvidenceUnderLoad(t *testing.T) {
 	}
 	var heads []string
 	for range 15 {
-		verified, err := reader.Verify(ctx, "")
+		verified, err := reader.Operator().Verify(ctx, "")
 		fleetOK(t, err)
 		heads = append(heads, verified.Head)
 		_, err = reader.Halt(ctx, "")
@@ -101,12 +101,12 @@ func TestInteropFleetEvidenceUnderLoad(t *testing.T) {
 		if live, err := reader.Runs(ctx, admission.Filter{Live: true}); err != nil || len(live) > 0 {
 			t.Errorf("a halt left %+v, %v", live, err)
 		}
-		fleetOK(t, reader.Rearm(ctx))
+		fleetOK(t, reader.Operator().Rearm(ctx))
 	}
 	writers.Wait()
 
 	for _, head := range heads {
-		verified, err := reader.Verify(ctx, head)
+		verified, err := reader.Operator().Verify(ctx, head)
 		fleetOK(t, err)
 		harness.Until(t, "the follower to see every record", func() bool { return followed.Load() == verified.Records })
 	}
@@ -114,7 +114,7 @@ func TestInteropFleetEvidenceUnderLoad(t *testing.T) {
 	following.Wait()
 
 	server.SQL("fleet", "UPDATE deadbolt.records SET time=time+1 WHERE seq=(SELECT min(seq) FROM deadbolt.records)")
-	if _, err := reader.Verify(t.Context(), ""); !errors.Is(err, &admission.Error{Code: admission.CodeEvidenceBroken}) {
+	if _, err := reader.Operator().Verify(t.Context(), ""); !errors.Is(err, &admission.Error{Code: admission.CodeEvidenceBroken}) {
 		t.Errorf("an edited record gave %v", err)
 	}
 }
@@ -142,11 +142,11 @@ func TestInteropFleetUnrelatedRunsShareNoLock(t *testing.T) {
 	harness.Until(t, "the commit to stall", stalled)
 
 	ctx, team := t.Context(), map[string]string{"team": "a"}
-	_, claimed := gate.Claim(ctx, admission.Claim{ID: "new", Labels: team})
+	_, claimed := gate.Supervision().Claim(ctx, admission.Claim{ID: "new", Labels: team})
 	decision, admitted := gate.Admit(ctx, admission.Request{Run: "free", Tool: "x"})
-	_, pruned := gate.Prune(ctx, time.Now())
+	_, pruned := gate.Operator().Prune(ctx, time.Now())
 	killed, err := gate.KillWhere(ctx, admission.Filter{Labels: team})
-	fleetOK(t, errors.Join(claimed, admitted, pruned, err, decision.Err(), gate.Keep(ctx, "free")))
+	fleetOK(t, errors.Join(claimed, admitted, pruned, err, decision.Err(), gate.Supervision().Keep(ctx, "free")))
 	if len(killed.IDs) != 1 || !stalled() {
 		t.Errorf("killed %v; the other commit still stalls: %v", killed.IDs, stalled())
 	}
@@ -206,7 +206,7 @@ func TestInteropFleetWatchOutlastsARestart(t *testing.T) {
 	server := fleet.NewServer(t)
 	gate := fleetGate(t, server.URL())
 	fleetIssue(t, gate, "a")
-	notices, err := gate.Watch(t.Context(), "a")
+	notices, err := gate.Supervision().Watch(t.Context(), "a")
 	fleetOK(t, err)
 	heard := func(what string) {
 		harness.Until(t, what, func() bool { return len(notices) > 0 })

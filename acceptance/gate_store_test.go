@@ -174,7 +174,7 @@ func TestGateDeniesWhileTheStoreIsLocked(t *testing.T) {
 		gateRequest("POST", "/admit-action", `{"version":1,"agent_id":"a","tool":"t","arguments":{},"nonce":"n","expires_at":1}`, gateOperator): unavailable,
 	}
 	var paused harness.Result
-	gateMust(t, openWorldGate(t, w, nil).Hold(t.Context(), func() {
+	gateMust(t, openWorldGate(t, w, nil).Supervision().Hold(t.Context(), func() {
 		var waiting sync.WaitGroup
 		for request, want := range requests {
 			waiting.Go(func() {

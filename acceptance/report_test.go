@@ -70,7 +70,7 @@ func TestReportCoversItsWindowAndFitsAScreen(t *testing.T) {
 	const runs = 45
 	for i := range runs {
 		id := fmt.Sprint("run-", i)
-		_, err := gate.Claim(t.Context(), admission.Claim{ID: id, Policy: admission.Policy{Irreversible: []string{"send"}}})
+		_, err := gate.Supervision().Claim(t.Context(), admission.Claim{ID: id, Policy: admission.Policy{Irreversible: []string{"send"}}})
 		gateMust(t, err)
 		_, err = gate.Admit(t.Context(), admission.Request{Run: id, Tool: "send"})
 		gateMust(t, err)

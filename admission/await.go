@@ -33,7 +33,7 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	notices, _ := c.gate.Watch(ctx, a.Run) // without notices, the ticker must do
+	notices, _ := c.gate.Supervision().Watch(ctx, a.Run) // without notices, the ticker must do
 	ticker := time.NewTicker(recheckEvery)
 	defer ticker.Stop()
 	line, _ := c.gate.Supervision().Lineage(ctx, a.Run) // its failure would show in the loop too

@@ -77,7 +77,7 @@ func BenchmarkTenThousandChildren(b *testing.B) {
 	b.Run("admit", func(b *testing.B) { f.benchAdmit(b, Request{Run: "0", Tool: "read"}) })
 	b.Run("renew", func(b *testing.B) {
 		f.claim(Claim{ID: "0", TTL: MaxTTL})
-		latencies(b, nothing, func(int) { f.ok(f.Keep(b.Context(), "0")) })
+		latencies(b, nothing, func(int) { f.ok(f.Supervision().Keep(b.Context(), "0")) })
 	})
 }
 
@@ -108,8 +108,8 @@ func BenchmarkShortRun(b *testing.B) {
 	f.ok(f.Close())
 	latencies(b, nothing, func(int) {
 		g := must(Open(b.Context(), f.options))
-		run := must(g.Claim(b.Context(), Claim{})).Run
-		must(g.End(b.Context(), run.ID, Ending{Reason: ReasonCompleted, Outcome: []byte("{}")}))
+		run := must(g.Supervision().Claim(b.Context(), Claim{})).Run
+		must(g.Supervision().End(b.Context(), run.ID, Ending{Reason: ReasonCompleted, Outcome: []byte("{}")}))
 		f.ok(g.Close())
 	})
 }
@@ -118,7 +118,7 @@ func BenchmarkIdleSupervisor(b *testing.B) {
 	f := benchGate(b)
 	id := f.claim(Claim{}).Run.ID
 	b.Run("Standing", func(b *testing.B) { latencies(b, nothing, func(int) { f.standing(id) }) })
-	b.Run("Keep", func(b *testing.B) { latencies(b, nothing, func(int) { f.ok(f.Keep(b.Context(), id)) }) })
+	b.Run("Keep", func(b *testing.B) { latencies(b, nothing, func(int) { f.ok(f.Supervision().Keep(b.Context(), id)) }) })
 }
 
 // BenchmarkRelease times a held call from the start of its approval.

@@ -68,7 +68,7 @@ func TestRecordsOfACallShareItsID(t *testing.T) {
 	f := setup(t)
 	f.root("a", Policy{Tools: list("rm"), Irreversible: list("rm")})
 	for _, tool := range list("rm", "other") {
-		after := must(f.Info(t.Context())).LastSeq
+		after := must(f.Operator().Info(t.Context())).LastSeq
 		d := must(f.Admit(t.Context(), Request{Run: "a", Tool: tool}))
 		records := f.events(EventFilter{After: after})
 		f.same("records", len(records), 3)

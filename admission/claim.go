@@ -48,8 +48,8 @@ type Claimed struct {
 // in one commit. A refusal leaves no live run that the call made, and leaves a
 // run that it was to adopt as it was. A denied launch matches [ErrDenied].
 // Only after [ErrInDoubt] can an error leave a run that bears the Owner.
-func (g *Gate) Claim(ctx context.Context, c Claim) (Claimed, error) {
-	c.TTL = cmp.Or(c.TTL, g.ttl)
+func (s Supervision) Claim(ctx context.Context, c Claim) (Claimed, error) {
+	c.TTL = cmp.Or(c.TTL, s.gate.ttl)
 	if err := cmp.Or(checkTTL("lease", c.TTL), c.Policy.Validate(), checkPlace(c.Host, c.Labels)); err != nil {
 		return Claimed{}, err
 	}
@@ -63,9 +63,9 @@ func (g *Gate) Claim(ctx context.Context, c Claim) (Claimed, error) {
 		c.Owner = []byte("{}")
 	}
 	a := &claiming{Claim: c, claimed: Claimed{Secret: RoleAdmission.newSecret()}}
-	err := g.update(ctx, store.Urgent, a.try)
+	err := s.gate.update(ctx, store.Urgent, a.try)
 	if errors.Is(err, ErrInDoubt) && a.refusal == nil {
-		err = g.resolve(ctx, a, err)
+		err = s.gate.resolve(ctx, a, err)
 	}
 	if err := cmp.Or(err, a.refusal); err != nil {
 		return Claimed{}, err

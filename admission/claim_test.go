@@ -16,7 +16,7 @@ import (
 	. "github.com/deadbolt-supervisor/deadbolt/admission" //nolint:revive // the tests read as the rules do
 )
 
-func (f *fixture) claim(c Claim) Claimed { return must(f.Claim(f.t.Context(), c)) }
+func (f *fixture) claim(c Claim) Claimed { return must(f.Supervision().Claim(f.t.Context(), c)) }
 
 func (f *fixture) standing(id string) Standing {
 	return must(f.Supervision().Standing(f.t.Context(), id))
@@ -32,18 +32,18 @@ func TestClaimKeepEnd(t *testing.T) {
 	f.fails(errOf(f.As(c.Secret).Admit(ctx, Request{Run: "inner", Tool: "read"})), CodeUnauthorized)
 	for range 3 {
 		f.clock.pass(50 * time.Second)
-		f.ok(f.Keep(ctx, id))
+		f.ok(f.Supervision().Keep(ctx, id))
 	}
 	f.admits("inner", "read", allow)
 	if s := f.standing(id); s.Over != "" || s.Calls != 3 || !s.ToolsListed || s.Store != f.Paths().Key() {
 		t.Errorf("standing: %+v", s)
 	}
 
-	killed := must(f.End(ctx, id, Ending{Reason: ReasonCompleted}))
+	killed := must(f.Supervision().End(ctx, id, Ending{Reason: ReasonCompleted}))
 	if !slices.Equal(killed.IDs, list(id, "inner")) || len(killed.Owned) != 2 || string(killed.Owned[0].Owner) != `{"pid":7}` {
 		t.Errorf("killed: %+v", killed)
 	}
-	if killed = must(f.End(ctx, id, Ending{Reason: "idle", Outcome: []byte(`{"exit":0}`)})); len(killed.Owned) != 1 {
+	if killed = must(f.Supervision().End(ctx, id, Ending{Reason: "idle", Outcome: []byte(`{"exit":0}`)})); len(killed.Owned) != 1 {
 		t.Errorf("after the outcome: %+v", killed)
 	}
 	f = f.restart()
@@ -57,7 +57,7 @@ func TestClaimKeepEnd(t *testing.T) {
 		t.Errorf("only the run without an outcome may still have processes: %+v", live)
 	}
 	for _, id := range list(id, "never") {
-		if err := f.Keep(ctx, id); !errors.Is(err, ErrOver) {
+		if err := f.Supervision().Keep(ctx, id); !errors.Is(err, ErrOver) {
 			t.Errorf("Keep(%s) = %v", id, err)
 		}
 	}
@@ -87,7 +87,7 @@ func TestClaimRefusals(t *testing.T) {
 		{Claim{Tool: "rm", Policy: Policy{Irreversible: list("rm")}}, CodeNeedsHuman},
 		{Claim{ID: "free", Tool: "rm", Policy: Policy{Tools: list("write")}}, CodePurposeExceeded},
 	} {
-		f.fails(errOf(f.Claim(ctx, c.claim)), c.want)
+		f.fails(errOf(f.Supervision().Claim(ctx, c.claim)), c.want)
 	}
 	if live := must(f.Runs(ctx, Filter{Live: true})); len(live) != 3 || len(must(f.Inbox(ctx, ""))) != 0 {
 		t.Errorf("a refusal left something behind: %+v", live)
@@ -110,7 +110,7 @@ func TestAdoptionOnlyNarrows(t *testing.T) {
 		{Tools: list("*")}, {Tools: list("fs*")}, {Dest: list("*")}, {Dest: list("a.test")}, {OfflineTools: list("fs.read")},
 		{Irreversible: list()}, {SpendCap: dollars(6)}, {MaxCalls: new(int64(6))}, {Prices: map[string]Money{"fs.read": 9}},
 	} {
-		f.fails(errOf(f.Claim(ctx, Claim{ID: "kid", Parent: "top", Policy: wider})), CodeBadRequest)
+		f.fails(errOf(f.Supervision().Claim(ctx, Claim{ID: "kid", Parent: "top", Policy: wider})), CodeBadRequest)
 	}
 	narrower := Policy{Tools: list("fs.read"), Dest: list("x.a.test"), Irreversible: list("fs.*"), SpendCap: dollars(1)}
 	if r := f.claim(Claim{ID: "kid", Parent: "top", Policy: narrower, Deadline: f.clock.in(2 * time.Hour)}).Run; !r.Deadline.Equal(deadline) {
@@ -130,7 +130,7 @@ func TestHostClocks(t *testing.T) {
 		f.admits("nested", "x", allow)
 		f.clock.pass(time.Minute)
 		f.admits("open", "x", CodeLeaseExpired)
-		f.fails(f.Keep(t.Context(), "open"), CodeLeaseExpired)
+		f.fails(f.Supervision().Keep(t.Context(), "open"), CodeLeaseExpired)
 	})
 	t.Run("a clock set back extends and revives nothing", func(t *testing.T) {
 		f := setup(t)
@@ -206,7 +206,7 @@ func TestFindByName(t *testing.T) {
 	}
 	for _, id := range list("b", "a") {
 		f.clock.pass(time.Second)
-		must(f.End(ctx, id, Ending{Outcome: []byte("{}")}))
+		must(f.Supervision().End(ctx, id, Ending{Outcome: []byte("{}")}))
 		if r := must(f.Operator().Find(ctx, "job")); r.ID != "a" {
 			t.Errorf("after %s ended, found %s", id, r.ID)
 		}
@@ -226,9 +226,9 @@ func TestWatch(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var watchers []<-chan struct{}
 	for range 150 {
-		watchers = append(watchers, must(f.Watch(ctx, "kid")))
+		watchers = append(watchers, must(f.Supervision().Watch(ctx, "kid")))
 	}
-	unrelated, all := must(f.Watch(t.Context(), "other")), must(f.Watch(ctx, ""))
+	unrelated, all := must(f.Supervision().Watch(t.Context(), "other")), must(f.Supervision().Watch(ctx, ""))
 
 	f.ok(f.another().Pause(ctx, "top"))
 	for _, notices := range append(watchers, all) {

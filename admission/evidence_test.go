@@ -36,7 +36,7 @@ func (f *fixture) kinds(filter EventFilter) string {
 
 func (f *fixture) verify(head string) Verification {
 	f.t.Helper()
-	v, err := f.Verify(f.t.Context(), head)
+	v, err := f.Operator().Verify(f.t.Context(), head)
 	f.ok(err)
 	return v
 }
@@ -182,7 +182,7 @@ func TestVerifyFindsChangesToTheMirror(t *testing.T) {
 			f.ok(os.WriteFile(f.Paths().Events, []byte(strings.Join(lines, "")), 0o600))
 			for range 2 { // looking must not mend it
 				f = f.restart()
-				f.fails(errOf(f.Verify(t.Context(), "")), CodeEvidenceBroken)
+				f.fails(errOf(f.Operator().Verify(t.Context(), "")), CodeEvidenceBroken)
 			}
 		})
 	}
@@ -207,7 +207,7 @@ func TestMirrorCatchesUp(t *testing.T) {
 			whole := contents(f.Paths().Events)
 			f.ok(os.WriteFile(f.Paths().Events, []byte(c.crash(whole)), 0o600))
 			f = f.another()
-			f.ok(f.Rearm(t.Context()))
+			f.ok(f.Operator().Rearm(t.Context()))
 			v := f.restart().verify("")
 			if v.Records != 14 || v.Mirrored != 14 || len(v.SetAside) != c.aside || !strings.HasPrefix(contents(f.Paths().Events), whole) {
 				t.Errorf("%+v", v)
@@ -230,7 +230,7 @@ func TestPrune(t *testing.T) {
 	f.root("recent", Policy{})
 	must(f.Kill(ctx, "recent"))
 
-	if p := must(f.Prune(ctx, f.clock.in(-time.Minute))); p != (Pruned{Runs: 1, Records: 2203}) {
+	if p := must(f.Operator().Prune(ctx, f.clock.in(-time.Minute))); p != (Pruned{Runs: 1, Records: 2203}) {
 		t.Errorf("pruned %+v", p)
 	}
 	f = f.restart()
@@ -240,7 +240,7 @@ func TestPrune(t *testing.T) {
 	if got := f.kinds(EventFilter{}); got != "live:lease lost:lease recent:lease recent:kill :prune :prune" {
 		t.Errorf("left: %s", got)
 	}
-	if err := errOf(f.Verify(ctx, tooEarly)); codeOf(err) != CodeEvidenceBroken || !strings.Contains(err.Error(), "pruned") {
+	if err := errOf(f.Operator().Verify(ctx, tooEarly)); codeOf(err) != CodeEvidenceBroken || !strings.Contains(err.Error(), "pruned") {
 		t.Errorf("a head from the middle of a pruned run: %v", err)
 	}
 
@@ -248,7 +248,7 @@ func TestPrune(t *testing.T) {
 	f.fails(errOf(f.Issue(ctx, "old", Lease{})), CodeBadRequest)
 	f.admits("old-kid", "read", CodeKilled)
 	f.verify(head)
-	if p := must(f.Prune(ctx, f.clock.in(time.Second))); p != (Pruned{Runs: 2, Records: 4}) {
+	if p := must(f.Operator().Prune(ctx, f.clock.in(time.Second))); p != (Pruned{Runs: 2, Records: 4}) {
 		t.Errorf("pruned again %+v", p)
 	}
 	f.verify("")
@@ -257,20 +257,20 @@ func TestPrune(t *testing.T) {
 func TestKeptHead(t *testing.T) {
 	f := history(t).another()
 	head := f.verify("").Head
-	f.ok(f.Rearm(t.Context()))
+	f.ok(f.Operator().Rearm(t.Context()))
 	f.admits("a", "x", CodeKilled)
 	if later := f.verify(" " + head + "\r\n").Head; later == head {
 		t.Error("the head did not move")
 	}
-	f.fails(errOf(f.Verify(t.Context(), "13:beef")), CodeBadRequest)
+	f.fails(errOf(f.Operator().Verify(t.Context(), "13:beef")), CodeBadRequest)
 
 	// A forger who rebuilds every chain is found out only by the head.
 	forged := setup(t)
 	forged.root("a", Policy{})
-	forged.fails(errOf(forged.Verify(t.Context(), head)), CodeEvidenceBroken)
+	forged.fails(errOf(forged.Operator().Verify(t.Context(), head)), CodeEvidenceBroken)
 	forged.admitMany("a", 10)
 	forged.verify("")
-	forged.fails(errOf(forged.Verify(t.Context(), head)), CodeEvidenceBroken)
+	forged.fails(errOf(forged.Operator().Verify(t.Context(), head)), CodeEvidenceBroken)
 }
 
 func TestIncidentSpansFirstDenialToLatestKill(t *testing.T) {
@@ -296,9 +296,9 @@ func TestPruneSparesSurvivors(t *testing.T) {
 	f, ctx := setup(t), t.Context()
 	f.claim(Claim{ID: "a"})
 	for runs, survivors := range []bool{true, false} {
-		must(f.End(ctx, "a", Ending{Outcome: []byte("{}"), Survivors: survivors}))
+		must(f.Supervision().End(ctx, "a", Ending{Outcome: []byte("{}"), Survivors: survivors}))
 		f.clock.pass(time.Hour)
-		if p := must(f.Prune(ctx, f.clock.in(0))); p.Runs != int64(runs) {
+		if p := must(f.Operator().Prune(ctx, f.clock.in(0))); p.Runs != int64(runs) {
 			t.Errorf("with survivors %v, pruned %+v", survivors, p)
 		}
 	}
@@ -310,9 +310,9 @@ func TestVerifyFindsARecordInPlaceOfAPrunedOne(t *testing.T) {
 	f.root("a", Policy{})
 	must(f.Kill(ctx, "a"))
 	f.clock.pass(time.Hour)
-	must(f.Prune(ctx, f.clock.in(0)))
+	must(f.Operator().Prune(ctx, f.clock.in(0)))
 	head := f.verify("").Head
 	f.ok(errors.Join(f.Close(), os.Remove(f.Paths().Events)))
 	execSQL(t, f.Paths().DB, "INSERT INTO records SELECT 1,'none','a',time,class,'approve',payload,premises,dest,note,link FROM records")
-	f.fails(errOf(f.another().Verify(ctx, head)), CodeEvidenceBroken)
+	f.fails(errOf(f.another().Operator().Verify(ctx, head)), CodeEvidenceBroken)
 }

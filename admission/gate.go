@@ -76,7 +76,8 @@ type Gate struct {
 }
 
 // Operator has the methods that serve one of an operator's commands each:
-// finding a run by name, standing approvals, credentials and summaries.
+// finding a run by name, standing approvals, credentials, summaries, lifting a
+// halt, and verifying and pruning the evidence.
 type Operator struct{ gate *Gate }
 
 // Operator returns the methods that only an operator's tool needs.
@@ -159,15 +160,15 @@ func (g *Gate) Close() error { return g.close() }
 // A notice is only a hint to look again: several may arrive as one, some are
 // about a relative of the run, and a writer that crashes sends none. The
 // channel is never closed. The watch ends with ctx, or with the Gate.
-func (g *Gate) Watch(ctx context.Context, id string) (<-chan struct{}, error) {
+func (s Supervision) Watch(ctx context.Context, id string) (<-chan struct{}, error) {
 	if id != "" {
-		run, err := g.Run(ctx, id)
+		run, err := s.gate.Run(ctx, id)
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return nil, err
 		}
 		id = cmp.Or(run.Root, id)
 	}
-	notices, err := g.watch(ctx, id)
+	notices, err := s.gate.watch(ctx, id)
 	return notices, unavailable(err)
 }
 
@@ -175,12 +176,12 @@ func (g *Gate) Watch(ctx context.Context, id string) (<-chan struct{}, error) {
 // change. A process that f freezes therefore holds no lock on the store.
 // f must be quick, and must not call the Gate. On a shared store Hold just calls
 // f, since the server takes the locks from a writer that has gone silent.
-func (g *Gate) Hold(ctx context.Context, f func()) error {
-	if g.paths.Shared() {
+func (s Supervision) Hold(ctx context.Context, f func()) error {
+	if s.gate.paths.Shared() {
 		f()
 		return nil
 	}
-	return g.update(ctx, store.Urgent, func(*txn) error {
+	return s.gate.update(ctx, store.Urgent, func(*txn) error {
 		f()
 		return nil
 	})

@@ -49,17 +49,17 @@ type Ending struct {
 // Kill ends a run and its descendants for good. Once it has returned, nothing
 // more is admitted for them. It may be repeated.
 func (g *Gate) Kill(ctx context.Context, id string) (Killed, error) {
-	return g.End(ctx, id, Ending{})
+	return g.Supervision().End(ctx, id, Ending{})
 }
 
-// End is Kill with the true reason. The first reason that a run is given stays,
-// but an Outcome can be stored later.
-func (g *Gate) End(ctx context.Context, id string, e Ending) (Killed, error) {
+// End is [Gate.Kill] with the true reason. The first reason that a run is given
+// stays, but an Outcome can be stored later.
+func (s Supervision) End(ctx context.Context, id string, e Ending) (Killed, error) {
 	e.Reason = cmp.Or(e.Reason, ReasonKilled)
 	if !ValidToken(e.Reason) {
 		return Killed{}, notToken(CodeBadRequest, "reason", e.Reason)
 	}
-	return g.killing(ctx, func(t *txn, killed *Killed) error {
+	return s.gate.killing(ctx, func(t *txn, killed *Killed) error {
 		run, err := t.existing(id)
 		if err != nil {
 			return err
@@ -88,8 +88,8 @@ func (g *Gate) End(ctx context.Context, id string, e Ending) (Killed, error) {
 }
 
 // Halt kills every run that is live or may still have processes, and from the same
-// commit no live run can be made until Rearm. The reason is free text, shown to
-// those who are refused.
+// commit no live run can be made until [Operator.Rearm]. The reason is free text,
+// shown to those who are refused.
 func (g *Gate) Halt(ctx context.Context, reason string) (Killed, error) {
 	return g.killing(ctx, func(t *txn, killed *Killed) error {
 		ledger, err := t.ledger()
@@ -125,8 +125,8 @@ func (s Supervision) Hurry(ctx context.Context, ids ...string) error {
 }
 
 // Rearm lifts a halt, if there is one. What the halt killed stays killed.
-func (g *Gate) Rearm(ctx context.Context) error {
-	return g.update(ctx, store.Urgent, func(t *txn) error {
+func (o Operator) Rearm(ctx context.Context) error {
+	return o.gate.update(ctx, store.Urgent, func(t *txn) error {
 		ledger, err := t.ledger()
 		if err == nil && ledger.Halted != 0 {
 			ledger.Halted, ledger.HaltReason = 0, ""
@@ -149,8 +149,8 @@ type Info struct {
 }
 
 // Info returns the state of the store as a whole.
-func (g *Gate) Info(ctx context.Context) (info Info, err error) {
-	err = g.view(ctx, func(v *view) error {
+func (o Operator) Info(ctx context.Context) (info Info, err error) {
+	err = o.gate.view(ctx, func(v *view) error {
 		ledger, err := v.Ledger()
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ func TestSelectByHostAndLabel(t *testing.T) {
 	}
 
 	f.clock.pass(10 * time.Second)
-	f.ok(f.Keep(ctx, "a1"))
+	f.ok(f.Supervision().Keep(ctx, "a1"))
 	killed := must(f.KillWhere(ctx, Filter{Labels: labels{"team": "a"}}))
 	if !slices.Equal(killed.IDs, list("a1", "lent", "a2", "kid")) || len(killed.Owned) != 3 {
 		t.Fatalf("%+v", killed)
@@ -69,7 +69,7 @@ func TestLabelLimits(t *testing.T) {
 		{Labels: labels{"k": strings.Repeat("v", MaxLabelSize+1)}},
 		{Host: "two\nlines"},
 	} {
-		f.fails(errOf(f.Claim(t.Context(), c)), CodeBadRequest)
+		f.fails(errOf(f.Supervision().Claim(t.Context(), c)), CodeBadRequest)
 	}
 	if runs := must(f.Runs(t.Context(), Filter{})); len(runs) != 1 {
 		t.Errorf("the refusals left %d runs", len(runs)-1)
@@ -88,7 +88,7 @@ func TestAnyTextIsStoredAsItIs(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 	must(f.Halt(ctx, odd))
-	if records := f.events(EventFilter{}); *records[2].Dest != odd || records[len(records)-1].Note != odd || must(f.Info(ctx)).HaltReason != odd {
+	if records := f.events(EventFilter{}); *records[2].Dest != odd || records[len(records)-1].Note != odd || must(f.Operator().Info(ctx)).HaltReason != odd {
 		t.Errorf("%+v", records)
 	}
 	f.verify("")

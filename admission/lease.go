@@ -202,9 +202,9 @@ func (c Caller) Renew(ctx context.Context, id string) error {
 // Keep is the renewal of a run's owner: it needs no credential and leaves no
 // record. It renews live descendants too. It returns [ErrOver] once the run or
 // an ancestor has ended, and ErrUnavailable if it is worth another try.
-func (g *Gate) Keep(ctx context.Context, id string) error {
+func (s Supervision) Keep(ctx context.Context, id string) error {
 	var refusal error
-	err := g.update(ctx, store.Urgent, func(t *txn) error {
+	err := s.gate.update(ctx, store.Urgent, func(t *txn) error {
 		refusal = nil
 		run, err := t.lookup(id)
 		if run == nil {

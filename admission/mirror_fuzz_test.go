@@ -29,7 +29,7 @@ func FuzzMirror(f *testing.F) {
 		g.ok(os.WriteFile(path, []byte(edited), 0o600))
 
 		behind := strings.HasPrefix(sound, edited)
-		if _, err := g.Verify(t.Context(), ""); (err == nil) != behind {
+		if _, err := g.Operator().Verify(t.Context(), ""); (err == nil) != behind {
 			t.Fatalf("Verify says %v of %q", err, edited)
 		}
 		g.admits("a", "write", "")

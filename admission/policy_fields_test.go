@@ -48,7 +48,7 @@ func TestEveryPolicyFieldIsMergedNarrowedStoredAndBinds(t *testing.T) {
 			f = f.restart()
 			f.same("stored", f.run("a").Policy, row.strict)
 			f.same("recorded", must(f.events(EventFilter{Run: "a", Last: 1})[0].Fields()).Policy, row.strict)
-			f.fails(errOf(f.Claim(ctx, Claim{ID: "a", Parent: "top", Policy: row.loose})), CodeBadRequest)
+			f.fails(errOf(f.Supervision().Claim(ctx, Claim{ID: "a", Parent: "top", Policy: row.loose})), CodeBadRequest)
 
 			row.call.Run = "below"
 			f.ok(f.SetPolicy(ctx, "below", Policy{Tools: list("*")}))
@@ -79,8 +79,8 @@ func TestLimitThatNamesNoToolIsRefused(t *testing.T) {
 	for _, p := range []Policy{{Irreversible: list("Deploy")}, {OfflineTools: list("Dep*")}, {Prices: map[string]Money{"deplyo": 1}}} {
 		f.fails(f.SetPolicy(ctx, "top", p), CodeBadRequest)
 		f.fails(f.SetPolicy(ctx, "kid", p), CodeBadRequest)
-		f.fails(errOf(f.Claim(ctx, Claim{Parent: "kid", Policy: p})), CodeBadRequest)
-		f.fails(errOf(f.Claim(ctx, Claim{ID: "kid", Policy: p})), CodeBadRequest)
+		f.fails(errOf(f.Supervision().Claim(ctx, Claim{Parent: "kid", Policy: p})), CodeBadRequest)
+		f.fails(errOf(f.Supervision().Claim(ctx, Claim{ID: "kid", Policy: p})), CodeBadRequest)
 	}
 	f.fails(f.Clip(ctx, "top", "Deploy"), CodeBadRequest)
 	f.fails(f.Operator().RequireExact(ctx, "top", "Deploy", true), CodeBadRequest)

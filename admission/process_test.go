@@ -89,7 +89,7 @@ func (o order) carryOut(g *Gate) string {
 			}
 		}
 	case "claim":
-		return string(codeOf(errOf(g.Claim(ctx, Claim{ID: o.Run}))))
+		return string(codeOf(errOf(g.Supervision().Claim(ctx, Claim{ID: o.Run}))))
 	case "approve":
 		return string(codeOf(g.Operator().Approve(ctx, o.Run, o.Tool)))
 	case "grant":

@@ -32,21 +32,21 @@ const (
 // a tree that may still have processes, and the store-wide records. The runs stay, so no id is freed, and
 // the remaining evidence still verifies. It works on a full disk. A Prune that
 // is cut short can be repeated.
-func (g *Gate) Prune(ctx context.Context, before time.Time) (Pruned, error) {
+func (o Operator) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	var pruned Pruned
-	err := g.pruneStore(ctx, before.UnixMilli(), store.Routine, pruneStep, &pruned)
-	if g.mirror == nil {
+	err := o.gate.pruneStore(ctx, before.UnixMilli(), store.Routine, pruneStep, &pruned)
+	if o.gate.mirror == nil {
 		return pruned, err
 	}
 	if err == nil {
-		err = g.mirror.DropPruned(ctx)
+		err = o.gate.mirror.DropPruned(ctx)
 	}
-	if local, ok := g.store.(*sqlite.Store); ok && store.IsFull(err) {
-		err = g.mirror.Lend(ctx, func() error {
+	if local, ok := o.gate.store.(*sqlite.Store); ok && store.IsFull(err) {
+		err = o.gate.mirror.Lend(ctx, func() error {
 			// Before a commit can use up the room that is lent, and before the mirror needs it back.
 			local.EmptyLog()
 			defer local.EmptyLog()
-			return g.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned)
+			return o.gate.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned)
 		})
 	}
 	if errors.As(err, new(mirror.Mismatch)) {

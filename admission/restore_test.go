@@ -34,7 +34,7 @@ func TestLostLogForgetsNoLimit(t *testing.T) {
 		"approve":  func(f *fixture) error { return f.Operator().Approve(ctx, "a", "rm") },
 		"": func(f *fixture) error { // only what a power cut can take
 			id := f.claim(Claim{Policy: Policy{Tools: list()}}).Run.ID
-			return errOf(f.End(ctx, id, Ending{Reason: ReasonCompleted, Outcome: []byte("{}")}))
+			return errOf(f.Supervision().End(ctx, id, Ending{Reason: ReasonCompleted, Outcome: []byte("{}")}))
 		},
 	} {
 		t.Run(kind, func(t *testing.T) {

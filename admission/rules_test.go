@@ -116,14 +116,14 @@ func TestHalt(t *testing.T) {
 		t.Errorf("%+v", killed)
 	}
 	f = f.restart()
-	if err := errOf(f.Claim(ctx, Claim{})); !errors.Is(err, ErrHalted) || !strings.Contains(err.Error(), `bad\u001bday`) {
+	if err := errOf(f.Supervision().Claim(ctx, Claim{})); !errors.Is(err, ErrHalted) || !strings.Contains(err.Error(), `bad\u001bday`) {
 		t.Errorf("a job started after the halt: %v", err)
 	}
 	f.fails(errOf(f.Ensure(ctx, "new", Lease{})), CodeHalted)
-	if must(f.RegisterChild(ctx, "z", "late", "")) || f.run("a").Reason != ReasonHalted || f.run("lost").Reason != "lease_expired" || !must(f.Info(ctx)).Halted {
+	if must(f.RegisterChild(ctx, "z", "late", "")) || f.run("a").Reason != ReasonHalted || f.run("lost").Reason != "lease_expired" || !must(f.Operator().Info(ctx)).Halted {
 		t.Error("the halt did not hold")
 	}
-	f.ok(f.Rearm(ctx))
+	f.ok(f.Operator().Rearm(ctx))
 	f.claim(Claim{ID: "new"})
 	f.admits("z", "x", CodeKilled)
 }
@@ -187,7 +187,7 @@ func TestCredentials(t *testing.T) {
 	f.fails(errOf(issue(RoleSupervisor, "busy", "x")), CodeBadRequest)
 	f.fails(f.Operator().RevokeCredential(ctx, RoleAdmission, "s"), CodeNotFound)
 
-	before := must(f.Info(ctx)).LastSeq
+	before := must(f.Operator().Info(ctx)).LastSeq
 	for _, req := range []struct{ Run, Secret string }{
 		{Run: "kid", Secret: worker}, {Run: "none", Secret: worker}, {Run: "a", Secret: keeper},
 		{Run: "a", Secret: "dbw1-" + keeper[5:]}, {Run: "a", Secret: worker + "0"},
@@ -197,7 +197,7 @@ func TestCredentials(t *testing.T) {
 	f.fails(f.As(worker).Renew(ctx, "a"), CodeUnauthorized)
 	f.fails(f.As("").Renew(ctx, "a"), CodeUnauthorized)
 	f.fails(errOf(f.As("").Admit(ctx, Request{Run: "a", Tool: "x"})), CodeUnauthorized)
-	if must(f.Info(ctx)).LastSeq != before {
+	if must(f.Operator().Info(ctx)).LastSeq != before {
 		t.Error("a caller without a credential left a record")
 	}
 	f.fails(errOf(f.As(worker).Admit(ctx, Request{Run: "a", Tool: "no\ttool"})), CodeBadRequest)

@@ -38,13 +38,13 @@ func TestSampleOfEveryFormat(t *testing.T) {
 
 			var then Verification
 			f.ok(json.Unmarshal([]byte(read("verified.json")), &then))
-			if now := must(f.Verify(t.Context(), then.Head)); now.Records < then.Records || now.Mirrored < then.Records || len(now.SetAside) > 0 {
+			if now := must(f.Operator().Verify(t.Context(), then.Head)); now.Records < then.Records || now.Mirrored < then.Records || len(now.SetAside) > 0 {
 				t.Errorf("verified as %+v, but when it was made as %+v", now, then)
 			}
 			checkSampleRuns(f)
 			checkSampleHistory(f)
 			checkSampleAuthority(f, read)
-			f.ok(errOf(f.restart().Verify(t.Context(), then.Head)))
+			f.ok(errOf(f.restart().Operator().Verify(t.Context(), then.Head)))
 		})
 	}
 }
@@ -93,7 +93,7 @@ func checkSampleHistory(f *fixture) {
 		return nil
 	}))
 	f.same("halts and rearms", []int{kinds["halt"], kinds["rearm"]}, []int{1, 1})
-	f.same("halted", must(f.Info(f.t.Context())).Halted, false)
+	f.same("halted", must(f.Operator().Info(f.t.Context())).Halted, false)
 	f.same("tallies", len(must(f.Operator().TalliesOf(f.t.Context(), list("completed")))["completed"]), 2)
 }
 

@@ -128,7 +128,7 @@ func TestDamageNeverAllows(t *testing.T) {
 		g, err := Open(t.Context(), Options{Paths: p, Clock: f.clock.read})
 		if err == nil {
 			d, err = g.Admit(t.Context(), Request{Run: "kid", Tool: "x"})
-			if info := must(g.Info(t.Context())); info.LastSeq != 2 {
+			if info := must(g.Operator().Info(t.Context())); info.LastSeq != 2 {
 				t.Errorf("%s: part of an admission was committed", damage)
 			}
 			g.Close()
@@ -159,12 +159,12 @@ func TestVerifyFindsChangesToTheStore(t *testing.T) {
 			t.Fatal(err)
 		}
 		f := open(t, Options{Paths: p})
-		if _, err := f.Verify(t.Context(), ""); codeOf(err) != CodeEvidenceBroken {
+		if _, err := f.Operator().Verify(t.Context(), ""); codeOf(err) != CodeEvidenceBroken {
 			t.Errorf("%s: %v", change, err)
 		}
 		if strings.Contains(change, "generated") {
 			f.fails(evidence.Export(t.Context(), io.Discard, f, "a", evidence.ExportOptions{}), evidence.CodeGenerated)
-			f.fails(errOf(f.Prune(t.Context(), time.Unix(1<<32, 0))), CodeEvidenceBroken)
+			f.fails(errOf(f.Operator().Prune(t.Context(), time.Unix(1<<32, 0))), CodeEvidenceBroken)
 		}
 	}
 }
@@ -206,7 +206,7 @@ func TestFaultsUnderAnOpenGate(t *testing.T) {
 				if d, err := f.Admit(t.Context(), Request{Run: "a", Tool: "x"}); d.Code != CodeUnavailable || !errors.Is(err, ErrUnavailable) {
 					t.Fatalf("%+v, %v", d, err)
 				}
-				f.fails(f.Keep(t.Context(), "a"), CodeUnavailable)
+				f.fails(f.Supervision().Keep(t.Context(), "a"), CodeUnavailable)
 			}
 			f.ok(end())
 			f.admits("a", "x", allow)
@@ -232,7 +232,7 @@ func TestLockedStore(t *testing.T) {
 	f.root("a", Policy{})
 	f.options.LockWait = 20 * time.Millisecond
 	other := f.another()
-	f.ok(f.Hold(t.Context(), func() {
+	f.ok(f.Supervision().Hold(t.Context(), func() {
 		var callers sync.WaitGroup
 		for range 10 {
 			callers.Go(func() {

@@ -10,8 +10,9 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// Supervision is what a Gate offers to a program that runs processes for a run,
-// between [Gate.Claim] and [Gate.End].
+// Supervision is what a Gate offers to a program that runs processes for a run.
+// It starts with [Supervision.Claim], renews the lease with [Supervision.Keep],
+// follows the run with [Supervision.Watch], and finishes with [Supervision.End].
 type Supervision struct{ gate *Gate }
 
 // Supervision returns the methods that only a supervisor needs.

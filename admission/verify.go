@@ -38,7 +38,7 @@ type Verification struct {
 // all that it did then. A record that was edited, removed or moved gives an
 // error with the code evidence_broken. Verify changes nothing, and needs no
 // more memory for a large store than for a small one.
-func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
+func (o Operator) Verify(ctx context.Context, kept string) (Verification, error) {
 	var keptSeq int64
 	kept = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(kept, "\uFEFF")))
 	if kept != "" {
@@ -50,7 +50,7 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 				text.Shorten(kept, 100))
 		}
 	}
-	settled, err := g.store.Settled(ctx)
+	settled, err := o.gate.store.Settled(ctx)
 	if err != nil {
 		return Verification{}, unavailable(err)
 	}
@@ -59,17 +59,17 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 	var mirrored int64
 	var mirrorErr error
 	var comparing sync.WaitGroup
-	if g.mirror != nil {
+	if o.gate.mirror != nil {
 		// The mirror is measured first, so that all of it is in both snapshots.
-		copied, err := g.mirror.Snapshot()
+		copied, err := o.gate.mirror.Snapshot()
 		if err != nil {
 			return Verification{}, unavailable(err)
 		}
 		defer copied.Close()
-		comparing.Go(func() { mirrored, mirrorErr = g.compare(ctx, copied) })
+		comparing.Go(func() { mirrored, mirrorErr = o.gate.compare(ctx, copied) })
 	}
 	var a *audit
-	err = g.view(ctx, func(v *view) error {
+	err = o.gate.view(ctx, func(v *view) error {
 		a = &audit{ctx: ctx, now: head{seq: settled, sum: sha256.New()}, then: head{seq: keptSeq, sum: sha256.New()}}
 		if err := a.checkStore(v); err != nil {
 			return err
@@ -86,8 +86,8 @@ func (g *Gate) Verify(ctx context.Context, kept string) (Verification, error) {
 		return Verification{}, cmp.Or(err, mirrorErr)
 	}
 	a.Head = a.now.String()
-	if g.mirror != nil {
-		a.Mirrored, a.SetAside = mirrored, g.mirror.SetAside()
+	if o.gate.mirror != nil {
+		a.Mirrored, a.SetAside = mirrored, o.gate.mirror.SetAside()
 	}
 	return a.Verification, nil
 }

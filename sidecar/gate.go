@@ -121,7 +121,7 @@ func (l Local) Withhold(ctx context.Context, run, tool, callID string) error {
 
 // Changes is as in [Gate].
 func (l Local) Changes(ctx context.Context, run string) (<-chan struct{}, error) {
-	return l.Watch(ctx, run)
+	return l.Supervision().Watch(ctx, run)
 }
 
 // Store returns the open store behind a [Local], and nil for any other gate.

@@ -55,7 +55,7 @@ func (s *Server) awaitChange(ctx context.Context, r *request, run string, seen a
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	notices, err := s.Gate.Watch(ctx, run)
+	notices, err := s.Gate.Supervision().Watch(ctx, run)
 	if err != nil {
 		return seen, err
 	}

@@ -184,7 +184,7 @@ func TestAttachFollowsARunWithoutClosingIt(t *testing.T) {
 	if _, err := supervisor.Start(t.Context(), cfg); !errors.Is(err, admission.ErrOver) {
 		t.Errorf("attaching to no run: %v", err)
 	}
-	_, err := gate.Claim(t.Context(), admission.Claim{ID: cfg.ID})
+	_, err := gate.Supervision().Claim(t.Context(), admission.Claim{ID: cfg.ID})
 	must(t, err)
 	start(t.Context(), t, cfg).ends(supervisor.Completed, 0)
 

@@ -27,7 +27,7 @@ func TestKillWithZeroPathsStopsTheTreeWhileTheStoreIsLocked(t *testing.T) {
 	defer gate.Close()
 
 	killed := make(chan supervisor.Stop, 1)
-	err = gate.Hold(ctx, func() {
+	err = gate.Supervision().Hold(ctx, func() {
 		go func() {
 			stop, _ := supervisor.Kill(ctx, admission.Paths{}, supervisor.Target{ID: job.ID()}) // it may not get the lock in time
 			killed <- stop

@@ -87,9 +87,9 @@ func (b *B) admitFor(url string, runs int, window time.Duration) Trial {
 	ctx, gates := context.Background(), map[string]*admission.Gate{}
 	for range runs {
 		gate := b.sharedGate(url, 1)
-		claimed, err := gate.Claim(ctx, admission.Claim{TTL: time.Hour})
+		claimed, err := gate.Supervision().Claim(ctx, admission.Claim{TTL: time.Hour})
 		b.Must(err)
-		_, err = gate.Watch(ctx, claimed.Run.ID)
+		_, err = gate.Supervision().Watch(ctx, claimed.Run.ID)
 		b.Must(err)
 		gates[claimed.Run.ID] = gate
 	}
@@ -185,12 +185,12 @@ func fleetOfLeases(b *B) {
 	var looks atomic.Int64
 	ids := make([]string, holders)
 	for i := range ids {
-		claimed, err := gate.Claim(ctx, admission.Claim{Labels: team})
+		claimed, err := gate.Supervision().Claim(ctx, admission.Claim{Labels: team})
 		b.Must(err)
 		ids[i] = claimed.Run.ID
 		every(keepEvery, func() {
 			start := time.Now()
-			_ = gate.Keep(ctx, ids[i]) // what counts is whether leases are lost
+			_ = gate.Supervision().Keep(ctx, ids[i]) // what counts is whether leases are lost
 			mu.Lock()
 			defer mu.Unlock()
 			keeps = append(keeps, time.Since(start))

@@ -97,7 +97,7 @@ func (s *gateStore) fill(runs int) {
 			admitCall(s.b, s.gate.Admit, admission.Request{Run: id, Tool: "read"})()
 			busy()
 		}
-		_, err = s.gate.End(ctx, id, admission.Ending{Reason: "completed"})
+		_, err = s.gate.Supervision().End(ctx, id, admission.Ending{Reason: "completed"})
 		s.b.Must(err)
 	})
 	s.OK("status", "busy") // lets the mirror catch up before anything is timed

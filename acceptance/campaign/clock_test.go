@@ -140,7 +140,7 @@ func (m *modelRun) keep(ctx context.Context, gate *admission.Gate, h *host) {
 			if m.judge(h.now()) {
 				m.renewed = h.now()
 			}
-			if err := gate.Keep(ctx, m.id); err != nil {
+			if err := gate.Supervision().Keep(ctx, m.id); err != nil {
 				return fmt.Errorf("%w: %w", renewal.ErrRefused, err)
 			}
 			return nil
@@ -189,7 +189,7 @@ func newModelRun(r *round, gate *admission.Gate, id string, now admission.Instan
 		deadline = now.Wall.Add(m.deadline)
 	}
 	if m.owned {
-		_, err = gate.Claim(context.Background(), admission.Claim{ID: id, Deadline: deadline, TTL: modelTTL, Owner: []byte("{}")})
+		_, err = gate.Supervision().Claim(context.Background(), admission.Claim{ID: id, Deadline: deadline, TTL: modelTTL, Owner: []byte("{}")})
 	} else {
 		_, err = gate.Issue(context.Background(), id, admission.Lease{Deadline: deadline, TTL: modelTTL})
 	}
@@ -219,6 +219,6 @@ func (m *modelRun) compare(r *round, gate *admission.Gate, now admission.Instant
 		return "checks of live runs"
 	}
 	_ = gate.Resume(context.Background(), m.id) // neither may bring it back
-	_ = gate.Keep(context.Background(), m.id)
+	_ = gate.Supervision().Keep(context.Background(), m.id)
 	return "checks of ended runs"
 }

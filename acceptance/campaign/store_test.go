@@ -165,10 +165,10 @@ func (o *outage) during(f func()) {
 	}
 	gate := openGate(r, w, nil)
 	if o.name == "locked" {
-		r.must(gate.Hold(context.Background(), whileBroken))
+		r.must(gate.Supervision().Hold(context.Background(), whileBroken))
 	} else {
 		if o.end == restore { // with no writer at work, and the log after the database, a copy is sound
-			r.must(gate.Hold(context.Background(), func() {
+			r.must(gate.Supervision().Hold(context.Background(), func() {
 				w.Sh(`mkdir -m 700 backup; cp -p state/events.jsonl state/deadbolt.db state/deadbolt.db-wal backup`).Exits(0)
 			}))
 		}

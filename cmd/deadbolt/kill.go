@@ -131,7 +131,7 @@ func newRearm() *cobra.Command {
 		Args:    noArgs,
 	}
 	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
-		if err := gate.Rearm(cmd.Context()); err != nil {
+		if err := gate.Operator().Rearm(cmd.Context()); err != nil {
 			return err
 		}
 		return say(cmd, "deadbolt rearmed")

@@ -30,7 +30,7 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 	requireFlags(cmd, "before")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
-		pruned, err := gate.Prune(cmd.Context(), before)
+		pruned, err := gate.Operator().Prune(cmd.Context(), before)
 		if err != nil {
 			return err
 		}

@@ -31,7 +31,7 @@ somewhere else: --head later proves that all it stood for is still there.`,
 	})
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	verify := withGate(func(gate *admission.Gate, _ []string) error {
-		v, err := gate.Verify(cmd.Context(), kept)
+		v, err := gate.Operator().Verify(cmd.Context(), kept)
 		if err != nil {
 			return err
 		}

@@ -97,5 +97,5 @@ func (c *Console) stop(ctx context.Context, done string, target supervisor.Targe
 }
 
 func (c *Console) rearm(ctx context.Context, _ order) result {
-	return resultOf("Rearmed: runs can start again.", nil, c.config.Gate.Rearm(ctx))
+	return resultOf("Rearmed: runs can start again.", nil, c.config.Gate.Operator().Rearm(ctx))
 }

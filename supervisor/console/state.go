@@ -50,7 +50,7 @@ func (c *Console) state(r *http.Request) (any, error) {
 		c.awaitRecord(ctx, seen)
 	}
 	// First, so that whatever changes during the rest shows next time.
-	info, err := gate.Info(ctx)
+	info, err := gate.Operator().Info(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (c *Console) awaitRecord(ctx context.Context, seen int64) {
 	ctx, cancel := context.WithTimeout(ctx, c.latest.Load().freshFor())
 	defer cancel()
 	for {
-		info, err := c.config.Gate.Info(ctx)
+		info, err := c.config.Gate.Operator().Info(ctx)
 		if err != nil || info.LastSeq != seen {
 			return
 		}

@@ -81,7 +81,7 @@ func (d *Diagnosis) examineStore(ctx context.Context, store admission.Paths) err
 		return err
 	}
 	defer gate.Close()
-	info, infoErr := gate.Info(ctx)
+	info, infoErr := gate.Operator().Info(ctx)
 	runs, listErr := List(ctx, gate, admission.Filter{Live: true})
 	if err := cmp.Or(gate.Operator().CheckWritable(ctx), infoErr, listErr); err != nil {
 		return err

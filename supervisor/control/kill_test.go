@@ -48,7 +48,7 @@ func ownerless(t *testing.T, otherHost string, clock admission.Clock) (*admissio
 	}
 	owner, err := e.Encode()
 	check(t, err)
-	_, err = gate.Claim(t.Context(), admission.Claim{ID: e.Run, Host: e.Host, Owner: owner})
+	_, err = gate.Supervision().Claim(t.Context(), admission.Claim{ID: e.Run, Host: e.Host, Owner: owner})
 	check(t, err)
 	return gate, e
 }
@@ -56,7 +56,7 @@ func ownerless(t *testing.T, otherHost string, clock admission.Clock) (*admissio
 func TestSurvivorsOnAnotherHostFailEveryHalt(t *testing.T) {
 	gate, e := ownerless(t, "another-host", nil)
 	report := outcome.Report{Reason: outcome.Halted, Survivors: []outcome.Survivor{{Name: "stuck"}}}
-	check(t, recorder.RecordOutcome(t.Context(), gate, e, report))
+	check(t, recorder.RecordOutcome(t.Context(), rungate.OwnerOf(gate), e, report))
 	for range 2 {
 		stop, err := Kill(t.Context(), gate.Paths(), outcome.Target{Halt: true})
 		if hosts := stop.Hosts(); !errors.Is(err, outcome.ErrUnconfirmed) || len(hosts) != 1 || hosts[0].State != outcome.HostSurvivors {
@@ -77,7 +77,7 @@ func TestALaterKillFindsTheSurvivors(t *testing.T) {
 	check(t, err)
 	var report outcome.Report
 	protocol.AddStop(&report, procgroup.Subreaper, procgroup.Result{Survivors: []procgroup.Process{{Identity: id}}})
-	recorder.New(e, &rungate.Gate{Gate: sidecar.Local{Gate: gate}, Owner: gate}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
+	recorder.New(e, &rungate.Gate{Gate: sidecar.Local{Gate: gate}, Owner: rungate.OwnerOf(gate)}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
 
 	_, _ = Kill(t.Context(), gate.Paths(), outcome.Target{All: true, Now: true}) // with no keeper there is no proof
 	if err := orphan.Wait(); err == nil {

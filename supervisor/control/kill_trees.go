@@ -6,6 +6,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/stoptree"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -81,7 +82,7 @@ func (k *killing) note(e registry.Entry, report outcome.Report, recorded bool) {
 // the registry, for the next kill.
 func (k *killing) recordTheRest() {
 	for _, u := range k.unrecorded {
-		recorded := u.entry.Attached || k.gate != nil && recorder.RecordOutcome(k.ctx, k.gate, u.entry, u.report) == nil
+		recorded := u.entry.Attached || k.gate != nil && recorder.RecordOutcome(k.ctx, rungate.OwnerOf(k.gate), u.entry, u.report) == nil
 		switch {
 		case u.entry.Elsewhere():
 			continue

@@ -20,7 +20,7 @@ import (
 func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	notices, _ := gate.Watch(ctx, id) // without them the safety net still works
+	notices, _ := gate.Supervision().Watch(ctx, id) // without them the safety net still works
 	run, err := gate.Run(ctx, id)
 	if err != nil {
 		return outcome.Report{}, err

@@ -112,7 +112,7 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 		d.add(run, tallies[run.ID])
 	}
 
-	info, err := gate.Info(ctx)
+	info, err := gate.Operator().Info(ctx)
 	if err != nil {
 		return nil, err
 	}

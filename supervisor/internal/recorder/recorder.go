@@ -192,7 +192,7 @@ func RecordLate(ctx context.Context, gate *admission.Gate, closed []registry.Ent
 			err = checkOwner(ctx, gate, e)
 		}
 		if err == nil {
-			err = RecordOutcome(ctx, gate, e, report)
+			err = RecordOutcome(ctx, rungate.OwnerOf(gate), e, report)
 		}
 		if errors.Is(err, admission.ErrUnavailable) {
 			return

@@ -23,7 +23,7 @@ type Gate struct {
 	enclosing string
 }
 
-// Owner has the methods of [admission.Gate] that a nested run borrows from the
+// Owner has the methods of the store that a nested run borrows from the
 // outermost supervisor.
 type Owner interface {
 	Claim(context.Context, admission.Claim) (admission.Claimed, error)
@@ -53,9 +53,17 @@ func Open(ctx context.Context, p *protocol.Plan) (*Gate, error) {
 	}
 	store := sidecar.Store(gate)
 	if store != nil {
-		owner = store
+		owner = OwnerOf(store)
 	}
 	return &Gate{Gate: gate, Owner: owner, Store: store, enclosing: p.Enclosing}, nil
+}
+
+// OwnerOf returns the Owner for a process that has opened the store itself.
+func OwnerOf(store *admission.Gate) Owner {
+	return struct {
+		*admission.Gate
+		admission.Supervision
+	}{store, store.Supervision()}
 }
 
 // nested is the Owner of a run inside another. It never opens the store: the
@@ -90,7 +98,7 @@ var ErrFrozenFromAbove = errors.New("the pause is that of an enclosing run")
 // and does not call f for a pause that is not its own.
 func (g *Gate) Hold(ctx context.Context, f func()) error {
 	if g.Store != nil {
-		return g.Store.Hold(ctx, f)
+		return g.Store.Supervision().Hold(ctx, f)
 	}
 	if g.enclosing == "" {
 		return errors.New("a sidecar does not lend its store's lock")

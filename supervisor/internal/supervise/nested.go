@@ -16,6 +16,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -69,7 +70,7 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 
 func endNested(ctx context.Context, gate *admission.Gate, id string, end admission.Ending) error {
 	if len(end.Outcome) == 0 {
-		_, err := gate.End(ctx, id, end)
+		_, err := gate.Supervision().End(ctx, id, end)
 		return err
 	}
 	report, err := outcome.DecodeReport(end.Outcome)
@@ -84,7 +85,7 @@ func endNested(ctx context.Context, gate *admission.Gate, id string, end admissi
 	if err != nil {
 		return err
 	}
-	return recorder.RecordOutcome(ctx, gate, owner, report)
+	return recorder.RecordOutcome(ctx, rungate.OwnerOf(gate), owner, report)
 }
 
 const codeForbidden admission.Code = "forbidden"
@@ -123,7 +124,7 @@ func (s *supervision) lendLock(ctx context.Context, conn net.Conn, link *launch.
 	if err := cmp.Or(err, runErr); err != nil || run.State != admission.StatePaused || !s.peers.isNested(peer) {
 		return err
 	}
-	return gate.Hold(ctx, func() {
+	return gate.Supervision().Hold(ctx, func() {
 		// It may have been frozen since it asked, and must then not keep the lock.
 		_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
 		if link.Send(protocol.Reply{Held: true}) == nil && link.Receive(new(protocol.Request)) == nil {

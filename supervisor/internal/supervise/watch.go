@@ -81,7 +81,7 @@ func (s *supervision) renew(context.Context) error {
 }
 
 func (s *supervision) renewOnce(ctx context.Context) error {
-	err := s.gate.Store.Keep(ctx, s.ID)
+	err := s.gate.Store.Supervision().Keep(ctx, s.ID)
 	if errors.Is(err, admission.ErrOver) {
 		return errors.Join(renewal.ErrRefused, err)
 	}
