@@ -63,18 +63,15 @@ an approved action; 'deadbolt action require --allow-legacy' lifts that.`,
 	read := addActionFlag(cmd)
 	reviewed := cmd.Flags().String("fingerprint", "", "the `hash` that inspect showed")
 	requireFlags(cmd, "fingerprint")
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		action, err := read()
 		if err != nil {
 			return err
 		}
-		if err := gate.ApproveAction(cmd.Context(), action, *reviewed); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt action approved agent=%s tool=%s nonce=%s fingerprint=%s",
+		err = gate.ApproveAction(cmd.Context(), action, *reviewed)
+		return confirm(cmd, err, "deadbolt action approved agent=%s tool=%s nonce=%s fingerprint=%s",
 			action.Run, action.Tool, action.Nonce, *reviewed)
 	})
-	return cmd
 }
 
 func newActionRevoke() *cobra.Command {
@@ -85,13 +82,10 @@ func newActionRevoke() *cobra.Command {
 	}
 	nonce := cmd.Flags().String("nonce", "", "the action's `nonce`")
 	requireFlags(cmd, "nonce")
-	withRun(cmd, func(gate *admission.Gate, id string) error {
-		if err := gate.Operator().RevokeAction(cmd.Context(), id, *nonce); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt action revoked agent=%s nonce=%s", id, *nonce)
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		err := gate.Operator().RevokeAction(cmd.Context(), id, *nonce)
+		return confirm(cmd, err, "deadbolt action revoked agent=%s nonce=%s", id, *nonce)
 	})
-	return cmd
 }
 
 // liftFlag makes "action require" widen a run.
@@ -106,19 +100,15 @@ func newActionRequire() *cobra.Command {
 	tool := cmd.Flags().String("tool", "", "the `tool`, or a pattern such as send_*")
 	lift := cmd.Flags().Bool(liftFlag, false, "lift the requirement instead")
 	requireFlags(cmd, "tool")
-	withRun(cmd, func(gate *admission.Gate, id string) error {
-		if err := gate.Operator().RequireExact(cmd.Context(), id, *tool, !*lift); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt exact requirement agent=%s tool=%s required=%t", id, *tool, !*lift)
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		err := gate.Operator().RequireExact(cmd.Context(), id, *tool, !*lift)
+		return confirm(cmd, err, "deadbolt exact requirement agent=%s tool=%s required=%t", id, *tool, !*lift)
 	})
-	return cmd
 }
 
 func addActionFlag(cmd *cobra.Command) func() (*admission.Action, error) {
 	path := cmd.Flags().String("file", "", "the action's JSON `file`, or - for standard input")
 	requireFlags(cmd, "file")
-	cmd.Args = noArgs
 	return func() (*admission.Action, error) {
 		// Enough for ParseAction to see that a larger file is too large.
 		data, err := readAtMost(cmd, *path, 2*admission.MaxActionSize)

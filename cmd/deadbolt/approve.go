@@ -15,11 +15,9 @@ within an hour. With --tool, allow one call of that tool with any arguments;
 such approvals of one tool do not add up.`,
 		Example: "  deadbolt approve --request req-7k2mfx4qbd\n  deadbolt approve worker --tool deploy",
 	}
-	addAgentFlag(cmd)
 	tool := cmd.Flags().String("tool", "", "the `tool` to allow once")
 	request := addRequestFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("request", "tool")
-	cmd.MarkFlagsMutuallyExclusive("request", "agent")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case !cmd.Flags().Changed("request") && !cmd.Flags().Changed("tool"):
@@ -31,23 +29,15 @@ such approvals of one tool do not add up.`,
 		}
 		return nil
 	}
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	withRun(cmd, func(gate *admission.Gate, id string) error {
 		if cmd.Flags().Changed("request") {
 			approved, err := gate.ApproveRequest(cmd.Context(), *request)
-			if err != nil {
-				return err
-			}
-			return say(cmd, "deadbolt approve %s %s %s", approved.Run, approved.Tool, approved.ID)
+			return confirm(cmd, err, "deadbolt approve %s %s %s", approved.Run, approved.Tool, approved.ID)
 		}
-		id, err := runArg(cmd, gate, args)
-		if err != nil {
-			return err
-		}
-		if err := gate.Operator().Approve(cmd.Context(), id, *tool); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt approve %s %s", id, *tool)
+		err := gate.Operator().Approve(cmd.Context(), id, *tool)
+		return confirm(cmd, err, "deadbolt approve %s %s", id, *tool)
 	})
+	cmd.MarkFlagsMutuallyExclusive("request", "agent")
 	return cmd
 }
 
@@ -58,17 +48,12 @@ func newDeny() *cobra.Command {
 		Long: `Refuse a request, or withdraw an approval of it that is still unused. For an hour,
 repeats of the call are told the reason and ask nobody.`,
 		Example: `  deadbolt deny --request req-7k2mfx4qbd --reason "deploy to staging first"`,
-		Args:    noArgs,
 	}
 	id := addRequestFlag(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")
 	requireFlags(cmd, "request")
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		request, err := gate.DenyRequest(cmd.Context(), *id, *reason)
-		if err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt deny %s %s %s", request.Run, request.Tool, request.ID)
+		return confirm(cmd, err, "deadbolt deny %s %s %s", request.Run, request.Tool, request.ID)
 	})
-	return cmd
 }

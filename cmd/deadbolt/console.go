@@ -27,7 +27,7 @@ Whoever has the link can approve, resume and kill. Each start makes a new one.`,
 		},
 	}
 	addIntFlag(cmd.Flags(), "port", "the `port` on 127.0.0.1; 0 takes a free one", func(n int64) { port = n })
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		c, err := console.Listen(console.Config{Gate: gate, Port: uint16(port)})
@@ -41,5 +41,4 @@ Whoever has the link can approve, resume and kill. Each start makes a new one.`,
 		}
 		return c.Serve(ctx)
 	})
-	return cmd
 }

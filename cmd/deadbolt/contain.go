@@ -14,7 +14,6 @@ func newContain() *cobra.Command {
 		Short:   "Hold a process tree for the Python client's run_owned",
 		Example: `  deadbolt_supervisor.run_owned("nightly", "build", ["/usr/bin/make"], admit=admit, status=status)`,
 		Hidden:  true,
-		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			info, err := os.Stdin.Stat()
 			if err != nil || info.Mode().Type() != os.ModeSocket {

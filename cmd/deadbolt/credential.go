@@ -34,14 +34,10 @@ func (c credentials) newIssue() *cobra.Command {
 	addIntFlag(cmd.Flags(), "ttl-secs", fmt.Sprintf("`seconds` until the secret expires, 1 to 86400 (default %.0f)", ttl.Seconds()),
 		func(n int64) { ttl = time.Duration(min(max(n, 0), 1e9)) * time.Second }) // no overflow; the gate has its own bounds
 	requireFlags(cmd, "id", "out")
-	withRun(cmd, func(gate *admission.Gate, run string) error {
+	return withRun(cmd, func(gate *admission.Gate, run string) error {
 		issued, err := gate.Operator().IssueCredentialFile(cmd.Context(), c.role, run, *id, ttl, *out)
-		if err != nil {
-			return err
-		}
-		return say(cmd, "%s=%s agent=%s expires_at=%s", c.word, issued.ID, issued.Run, secondsOrDash(issued.ExpiresAt))
+		return confirm(cmd, err, "%s=%s agent=%s expires_at=%s", c.word, issued.ID, issued.Run, secondsOrDash(issued.ExpiresAt))
 	})
-	return cmd
 }
 
 func (c credentials) newRevoke() *cobra.Command {
@@ -49,17 +45,13 @@ func (c credentials) newRevoke() *cobra.Command {
 		Use:     "revoke --id ID",
 		Short:   "End a secret, from the next request on",
 		Example: "  deadbolt " + c.word + " revoke --id worker-1",
-		Args:    noArgs,
 	}
 	id := cmd.Flags().String("id", "", "the `name` that the secret was issued under")
 	requireFlags(cmd, "id")
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
-		if err := gate.Operator().RevokeCredential(cmd.Context(), c.role, *id); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt %s revoked %s", c.word, *id)
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
+		err := gate.Operator().RevokeCredential(cmd.Context(), c.role, *id)
+		return confirm(cmd, err, "deadbolt %s revoked %s", c.word, *id)
 	})
-	return cmd
 }
 
 func (c credentials) newList() *cobra.Command {
@@ -67,10 +59,9 @@ func (c credentials) newList() *cobra.Command {
 		Use:     "list",
 		Short:   "List what has been issued, without the secrets",
 		Example: "  deadbolt " + c.word + " list",
-		Args:    noArgs,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		list, err := gate.Operator().Credentials(cmd.Context(), c.role)
 		if err != nil {
 			return err
@@ -87,7 +78,6 @@ func (c credentials) newList() *cobra.Command {
 		}
 		return nil
 	})
-	return cmd
 }
 
 type credentialRow struct {

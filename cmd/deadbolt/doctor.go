@@ -27,7 +27,6 @@ func newDoctor() *cobra.Command {
 		Long: `Say which containment this host gives and why, and check the store. It makes no
 store, and fails if a run could not be started.`,
 		Example: "  deadbolt doctor",
-		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			supervisor.SuspendSafely()
 			d := diagnosis{buildVersion(), control.Diagnose(cmd.Context())}

@@ -23,7 +23,6 @@ func newDrill() *cobra.Command {
 The drill works in a temporary folder, never in your store, and leaves nothing
 behind. It prints "deadbolt drill ok", or fails and names the step.`,
 		Example: "  deadbolt drill -v",
-		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if trick != "" {
 				return exitError{status: drill.Play([]string{trick})}
@@ -43,8 +42,7 @@ behind. It prints "deadbolt drill ok", or fails and names the step.`,
 			if err := drill.Run(ctx, options); err != nil {
 				return err
 			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "deadbolt drill ok")
-			return err
+			return say(cmd, "deadbolt drill ok")
 		},
 	}
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show each step on stderr")

@@ -17,22 +17,17 @@ func newEvents() *cobra.Command {
 		Example: "  deadbolt events worker\n  deadbolt events --last 20 --follow",
 		Args:    mayNameRun,
 	}
-	addAgentFlag(cmd)
 	filter := admission.EventFilter{Children: true}
 	cmd.Flags().BoolVarP(&filter.Follow, "follow", "f", false, "go on showing new records until interrupted")
 	last := cmd.Flags().Uint32P("last", "n", 0, "start with only this `number` of the newest records")
 	asJSON := cmd.Flags().Bool("json", false, "print each record as a line of JSON")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
-		filter.Last = int(*last)
-		filter.Run, err = runArg(cmd, gate, args)
-		if err != nil {
-			return err
-		}
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		filter.Run, filter.Last = id, int(*last)
 		out := bufio.NewWriter(cmd.OutOrStdout())
 		if !filter.Follow {
 			cmd.SetOut(out)
 		}
-		err = gate.Events(cmd.Context(), filter, func(record admission.Record) error {
+		err := gate.Events(cmd.Context(), filter, func(record admission.Record) error {
 			if *asJSON {
 				return sayJSON(cmd, record)
 			}
@@ -40,5 +35,4 @@ func newEvents() *cobra.Command {
 		})
 		return cmp.Or(err, out.Flush())
 	})
-	return cmd
 }

@@ -31,7 +31,7 @@ Nothing is changed, used up or recorded. The exit status is 0 for either answer.
 	})
 	cmd.Flags().BoolVar(&request.MCP, "mcp", false, "ask as the MCP proxy does")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
+	return withGate(cmd, func(gate *admission.Gate, args []string) (err error) {
 		request.Cost, err = admission.ParseMoney(cost)
 		if err != nil {
 			return err
@@ -54,5 +54,4 @@ Nothing is changed, used up or recorded. The exit status is 0 for either answer.
 		}
 		return say(cmd, "deny code=%s run=%s rule=%s\n%s", e.Code, cmp.Or(e.Run, "-"), cmp.Or(e.Rule, "-"), admission.Printable(e.Detail))
 	})
-	return cmd
 }

@@ -34,7 +34,7 @@ func newExport() *cobra.Command {
 		return nil
 	})
 	write := addOutFlag(cmd)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, args)
 		if errors.Is(err, admission.ErrNotFound) && len(args) > 0 {
 			id, err = args[0], nil // an id with no run may have denials on record
@@ -44,7 +44,6 @@ func newExport() *cobra.Command {
 		}
 		return write(gate, "", func(w io.Writer) error { return evidence.Export(cmd.Context(), w, gate, id, options) })
 	})
-	return cmd
 }
 
 func newIncident() *cobra.Command {
@@ -67,7 +66,7 @@ func newIncident() *cobra.Command {
 	}
 	cmd.Args = func(_ *cobra.Command, args []string) error { return needsRun(0)(cmd, withoutValues(args)) }
 	write := addOutFlag(cmd)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, withoutValues(args))
 		if err != nil {
 			return err
@@ -78,7 +77,6 @@ func newIncident() *cobra.Command {
 		}
 		return write(gate, "\n", func(w io.Writer) error { return incident.Export(cmd.Context(), w, gate) })
 	})
-	return cmd
 }
 
 // addOutFlag returns a function that sends what fill writes to the chosen file,

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
@@ -24,7 +25,7 @@ func namedStore() (admission.Paths, error) {
 func findStore(ctx context.Context) (admission.Paths, error) {
 	store, parent, err := control.FindStore(ctx)
 	if parent != nil && parent.Shared {
-		err = &admission.Error{Code: codeForbidden, Message: "this process is inside run " + parent.ID +
+		err = &admission.Error{Code: sidecar.CodeForbidden, Message: "this process is inside run " + parent.ID +
 			", which is not given its database's credentials; here only admit, run, kill, halt and pause work"}
 	}
 	return store, err

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -26,29 +25,22 @@ for the enclosing run, and answer in the agent's format. Any failure is a denial
 		Example: `  deadbolt run --tools Read,Grep -- claude -p 'Summarise this project'
   deadbolt hook config cursor`,
 		ValidArgs: hookHosts,
+		Args:      oneHost,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			host, err := hostArg(args)
-			if err != nil {
-				return err
-			}
-			return exitError{status: agents.Answer(cmd.Context(), host, time.Duration(timeout))}
+			return exitError{status: agents.Answer(cmd.Context(), hook.Host(args[0]), time.Duration(timeout))}
 		},
 	}
-	cmd.Args = cobra.ArbitraryArgs // hostArg checks them
 	cmd.Flags().Var(&timeout, "timeout", "deny after this long, even while waiting for approval; keep it under the agent's own")
 	cmd.AddCommand(newHookConfig())
 	return cmd
 }
 
-func hostArg(args []string) (hook.Host, error) {
+func oneHost(_ *cobra.Command, args []string) error {
 	if len(args) != 1 {
-		return "", usagef("name one host: claude, codex, gemini or cursor")
+		return usagef("name one host: claude, codex, gemini or cursor")
 	}
-	host, err := hook.ParseHost(args[0])
-	if err != nil {
-		return "", usageError{err}
-	}
-	return host, nil
+	_, err := hook.ParseHost(args[0])
+	return err
 }
 
 func newHookConfig() *cobra.Command {
@@ -65,21 +57,17 @@ func newHookConfig() *cobra.Command {
 The agent's tool calls are then denied whenever it is not inside a run.`,
 		Example:   "  deadbolt hook config cursor",
 		ValidArgs: hookHosts,
+		Args:      oneHost,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			host, err := hostArg(args)
-			if err != nil {
-				return err
-			}
 			binary, err := agents.Binary()
 			if err != nil {
 				return err
 			}
-			text, err := json.Marshal(host.Settings(binary), json.Deterministic(true), jsontext.WithIndent("  "))
+			text, err := json.Marshal(hook.Host(args[0]).Settings(binary), json.Deterministic(true), jsontext.WithIndent("  "))
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)
-			return err
+			return say(cmd, "%s", text)
 		},
 	}
 }

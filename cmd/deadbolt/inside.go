@@ -8,10 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
-
-const codeForbidden admission.Code = "forbidden"
 
 // allowedInside lists the commands that a process of a run may use on that run's
 // store. Every other command is forbidden there, and so is a new one. That
@@ -52,7 +51,7 @@ func refuseInside(cmd *cobra.Command) error {
 		err = fmt.Errorf("this process is inside run %s", run.ID)
 	}
 	return &admission.Error{
-		Code:    codeForbidden,
+		Code:    sidecar.CodeForbidden,
 		Message: fmt.Sprintf("'%s' widens authority, and %v; an operator must run it from outside", cmd.CommandPath(), err),
 	}
 }

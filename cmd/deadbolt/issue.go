@@ -20,15 +20,11 @@ is, even a killed one, so success does not mean that its calls will be allowed.`
 	}
 	newRun := addNewRunFlag(cmd)
 	activity := addActivityFlag(cmd)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Ensure(cmd.Context(), newRun(args), admission.Lease{Activity: *activity})
-		if err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt ensured %s state=%s expires_at=%d (record present; not a readiness check)",
+		return confirm(cmd, err, "deadbolt ensured %s state=%s expires_at=%d (record present; not a readiness check)",
 			run.ID, run.State, admission.Seconds(run.ExpiresAt))
 	})
-	return cmd
 }
 
 func newIssue() *cobra.Command {
@@ -41,14 +37,10 @@ func newIssue() *cobra.Command {
 	activity := addActivityFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
 	requireFlags(cmd, deadlineFlag)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: *deadline, Activity: *activity})
-		if err != nil {
-			return err
-		}
-		return say(cmd, "agent=%s hard_deadline_at=%s", run.ID, secondsOrDash(run.Deadline))
+		return confirm(cmd, err, "agent=%s hard_deadline_at=%s", run.ID, secondsOrDash(run.Deadline))
 	})
-	return cmd
 }
 
 func newSupervise() *cobra.Command {
@@ -61,14 +53,11 @@ func newSupervise() *cobra.Command {
 	}
 	newRun := addNewRunFlag(cmd)
 	deadline := addDeadlineFlag(cmd)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		run, err := gate.Issue(cmd.Context(), newRun(args), admission.Lease{Deadline: *deadline})
-		if err != nil {
-			return err
-		}
-		return say(cmd, "agent=%s supervision_root=%s hard_deadline_at=%s", run.ID, run.SupervisionRoot, secondsOrDash(run.Deadline))
+		return confirm(cmd, err, "agent=%s supervision_root=%s hard_deadline_at=%s",
+			run.ID, run.SupervisionRoot, secondsOrDash(run.Deadline))
 	})
-	return cmd
 }
 
 func newRegisterChild() *cobra.Command {
@@ -83,7 +72,7 @@ parent that is missing, paused or over, the child is made killed and this fails.
 	parent := cmd.Flags().String("parent", "", "the parent's `id`")
 	task := cmd.Flags().String("swarm-task-id", "", "a `label` to keep with the child")
 	requireFlags(cmd, "parent")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		child := newRun(args)
 		live, err := gate.RegisterChild(cmd.Context(), *parent, child, *task)
 		if err != nil {
@@ -97,7 +86,6 @@ parent that is missing, paused or over, the child is made killed and this fails.
 			Message: "run " + child + " is not active; a new child needs an active parent and a gate that is not halted",
 		}
 	})
-	return cmd
 }
 
 // addNewRunFlag is for a run that may not exist yet, and so has no name.

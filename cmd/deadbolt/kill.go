@@ -56,7 +56,6 @@ func newHalt() *cobra.Command {
 		Use:     "halt",
 		Short:   "Kill every run, and refuse new ones until rearmed",
 		Example: `  deadbolt halt --reason "spending too fast"`,
-		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return kill(cmd, target) },
 	}
 	cmd.Flags().StringVar(&target.HaltReason, "reason", "", "`text` to show to whoever is refused")
@@ -88,7 +87,7 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 	if stop.Shared || len(stop.Silent) > 0 {
 		printHosts(cmd.ErrOrStderr(), stop)
 	} else {
-		printStops(cmd.ErrOrStderr(), stop.Trees)
+		printStops(cmd.ErrOrStderr(), stop.Trees...)
 	}
 	if stop.Killed != nil {
 		for _, row := range stop.Killed.Unreadable {
@@ -128,13 +127,9 @@ func newRearm() *cobra.Command {
 		Use:     "rearm",
 		Short:   "Allow new runs after a halt",
 		Example: "  deadbolt rearm",
-		Args:    noArgs,
 	}
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
-		if err := gate.Operator().Rearm(cmd.Context()); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt rearmed")
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
+		err := gate.Operator().Rearm(cmd.Context())
+		return confirm(cmd, err, "deadbolt rearmed")
 	})
-	return cmd
 }

@@ -3,7 +3,7 @@
 // Each file here is one command or family of commands. A command parses its
 // flags, calls one package and prints; tui.go turns what it returns into a
 // message and an exit status. A new command goes into newRoot, and is forbidden
-// inside a run unless inside.go lists it.
+// inside a run unless inside.go lists it. It takes no arguments unless it has Args.
 package main
 
 import (
@@ -62,6 +62,9 @@ func addCommonChecks(cmd *cobra.Command) {
 	}
 	option.RefuseRepeats(cmd.Flags(), defaults...)
 	if run := cmd.RunE; run != nil {
+		if cmd.Args == nil {
+			cmd.Args = noArgs
+		}
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			err := refuseInside(cmd)
 			if err == nil {

@@ -119,20 +119,13 @@ func manualPage(cmd *cobra.Command) string {
 func roff(text string) string {
 	var out strings.Builder
 	lineStart := true
+	escapes := map[rune]string{'-': `\-`, '\\': `\(rs`, '\'': `\(aq`, '`': `\(ga`, '~': `\(ti`}
 	for _, r := range strings.TrimRight(text, "\n") {
 		switch {
 		case r == '.' && lineStart:
 			out.WriteString(`\&.`)
-		case r == '-':
-			out.WriteString(`\-`)
-		case r == '\\':
-			out.WriteString(`\(rs`)
-		case r == '\'':
-			out.WriteString(`\(aq`)
-		case r == '`':
-			out.WriteString(`\(ga`)
-		case r == '~':
-			out.WriteString(`\(ti`)
+		case escapes[r] != "":
+			out.WriteString(escapes[r])
 		case r > '~':
 			fmt.Fprintf(&out, `\[u%04X]`, r)
 		default:

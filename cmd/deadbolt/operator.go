@@ -19,9 +19,9 @@ import (
 // What the operator's commands have in common. Arguments and flags are checked
 // by cobra, before RunE, so that a usage error never makes a store.
 
-// withGate returns a RunE that calls f on an open gate.
-func withGate(f func(*admission.Gate, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
+// withGate makes cmd call f on an open gate, and returns cmd.
+func withGate(cmd *cobra.Command, f func(*admission.Gate, []string) error) *cobra.Command {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		gate, err := openGate(cmd)
 		if err != nil {
 			return noteStoreError(cmd, "open", err)
@@ -29,6 +29,7 @@ func withGate(f func(*admission.Gate, []string) error) func(*cobra.Command, []st
 		defer gate.Close()
 		return noteStoreError(cmd, "operation", f(gate, args))
 	}
+	return cmd
 }
 
 // noteStoreError returns err. For a failure of the store, it first prints the line
@@ -41,11 +42,14 @@ func noteStoreError(cmd *cobra.Command, stage string, err error) error {
 	return err
 }
 
-// withRun is withGate for a command on the one run that its arguments name.
-func withRun(cmd *cobra.Command, f func(gate *admission.Gate, id string) error) {
+// withRun is withGate for a command on the one run that its arguments name. If
+// the command has Args that make the run optional, id is "" for none.
+func withRun(cmd *cobra.Command, f func(gate *admission.Gate, id string) error) *cobra.Command {
 	addAgentFlag(cmd)
-	cmd.Args = needsRun(0)
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	if cmd.Args == nil {
+		cmd.Args = needsRun(0)
+	}
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		id, err := runArg(cmd, gate, args)
 		if err != nil {
 			return err
@@ -111,6 +115,14 @@ func family(cmd *cobra.Command, members ...*cobra.Command) *cobra.Command {
 func say(cmd *cobra.Command, format string, args ...any) error {
 	_, err := fmt.Fprintf(cmd.OutOrStdout(), format+"\n", args...)
 	return err
+}
+
+// confirm returns the error of a change, or else prints the line that says it was made.
+func confirm(cmd *cobra.Command, err error, format string, args ...any) error {
+	if err != nil {
+		return err
+	}
+	return say(cmd, format, args...)
 }
 
 // sayJSON prints value as one line that is safe on a terminal.

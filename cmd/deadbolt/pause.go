@@ -48,7 +48,7 @@ func newResume() *cobra.Command {
 		Example: "  deadbolt resume nightly\n  deadbolt resume nightly --approve deploy",
 	}
 	approve := cmd.Flags().String("approve", "", "also approve one call of this `tool`")
-	withRuns(cmd, func(gate *admission.Gate) (control.Change, string) {
+	return withRuns(cmd, func(gate *admission.Gate) (control.Change, string) {
 		if !cmd.Flag("approve").Changed {
 			return gate.Resume, "resumed %s"
 		}
@@ -61,16 +61,15 @@ func newResume() *cobra.Command {
 			return gate.Operator().Approve(ctx, id, *approve)
 		}, "resumed %s approve " + *approve
 	})
-	return cmd
 }
 
 // withRuns makes cmd apply a change to one run or to a selection. In the line that
 // comes with the change, the first %s stands for the run.
-func withRuns(cmd *cobra.Command, choose func(*admission.Gate) (change control.Change, line string)) {
+func withRuns(cmd *cobra.Command, choose func(*admission.Gate) (change control.Change, line string)) *cobra.Command {
 	addAgentFlag(cmd)
 	selection := addSelectFlags(cmd)
 	cmd.Args = runOrSelection
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		change, line := choose(gate)
 		if !selectsRuns(cmd) {
 			id, err := runArg(cmd, gate, args)
@@ -96,7 +95,8 @@ that was launched as that tool, with run --tool, is stopped.`,
 		Example: "  deadbolt clip shell nightly",
 		Args:    needsRun(1),
 	}
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	addAgentFlag(cmd)
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		tool := args[0]
 		id, err := findRunForTool(cmd, gate, args[1:], tool)
 		if err != nil {
@@ -105,12 +105,10 @@ that was launched as that tool, with run --tool, is stopped.`,
 		clip := func(ctx context.Context, id string) error { return gate.Clip(ctx, id, tool) }
 		return printApplied(cmd, control.Apply(cmd.Context(), gate, id, clip), "clipped %s "+tool)
 	})
-	addAgentFlag(cmd)
-	return cmd
 }
 
 func printApplied(cmd *cobra.Command, applied control.Applied, line string) error {
-	printStops(cmd.ErrOrStderr(), applied.Stopped)
+	printStops(cmd.ErrOrStderr(), applied.Stopped...)
 	if applied.Err != nil {
 		return applied.Err
 	}

@@ -22,7 +22,7 @@ direction characters are escaped.`,
 		ValidArgsFunction: completeRequests,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		if len(args) == 0 {
 			requests, err := gate.Inbox(cmd.Context(), "")
 			if err != nil {
@@ -40,7 +40,6 @@ direction characters are escaped.`,
 		}
 		return layout.Request(cmd.OutOrStdout(), request)
 	})
-	return cmd
 }
 
 // completeRequests offers the requests that wait.

@@ -28,10 +28,8 @@ commas; an empty one, as in --tools '', allows nothing.`,
 	var p admission.Policy
 	check := addPolicyFlags(cmd.Flags(), &p)
 	withRun(cmd, func(gate *admission.Gate, id string) error {
-		if err := gate.SetPolicy(cmd.Context(), id, p); err != nil {
-			return err
-		}
-		return say(cmd, "deadbolt policy %s", id)
+		err := gate.SetPolicy(cmd.Context(), id, p)
+		return confirm(cmd, err, "deadbolt policy %s", id)
 	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		err := check()

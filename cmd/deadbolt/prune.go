@@ -19,7 +19,6 @@ func newPrune() *cobra.Command {
 		Long: `Drop the records and logs of each tree of runs that ended before a time. What is
 left still verifies, and the runs' ids stay used. Dropped records are gone for good.`,
 		Example: "  deadbolt prune --before 30d\n  deadbolt prune --before 2026-01-01",
-		Args:    noArgs,
 	}
 	var before time.Time
 	const usage = "drop what ended before this `time`: an age (30d), a local date, RFC 3339 or Unix seconds"
@@ -29,7 +28,7 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 	})
 	requireFlags(cmd, "before")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	cmd.RunE = withGate(func(gate *admission.Gate, _ []string) error {
+	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		pruned, err := gate.Operator().Prune(cmd.Context(), before)
 		if err != nil {
 			return err
@@ -42,7 +41,6 @@ left still verifies, and the runs' ids stay used. Dropped records are gone for g
 		}
 		return say(cmd, "deadbolt pruned runs=%d records=%d", pruned.Runs, pruned.Records)
 	})
-	return cmd
 }
 
 // parsePast reads a moment that is given as an age or as a time. A small bare

@@ -22,18 +22,13 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 		Example: "  deadbolt ps\n  deadbolt ps --watch\n  deadbolt ps --all --json",
 		Args:    mayNameRun,
 	}
-	addAgentFlag(cmd)
 	filter := addSelectFlags(cmd)
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "list ended runs too")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the list on screen and up to date, until q or Ctrl-C")
 	cmd.MarkFlagsMutuallyExclusive("json", "watch")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
-		filter.Live = !all && !namesRun(cmd, args)
-		filter.Under, err = runArg(cmd, gate, args)
-		if err != nil {
-			return err
-		}
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		filter.Under, filter.Live = id, !all && id == ""
 		list := func() ([]control.Status, error) { return control.List(cmd.Context(), gate, *filter) }
 		if watch {
 			return layout.WatchRuns(cmd.OutOrStdout(), list)
@@ -53,5 +48,4 @@ A run is "lost" if both its deadbolt processes died; 'deadbolt kill' clears it.`
 		}
 		return cmp.Or(layout.Runs(cmd.OutOrStdout(), runs), err)
 	})
-	return cmd
 }

@@ -22,21 +22,16 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 		Example: "  deadbolt report --since 12h\n  deadbolt report nightly --json",
 		Args:    mayNameRun,
 	}
-	addAgentFlag(cmd)
-	selection := addSelectFlags(cmd)
+	filter := addSelectFlags(cmd)
 	cmd.Flags().Var(&since, "since", "cover the runs that were live within this long")
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "leave nothing out to fit a screen")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print all of it as JSON")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) (err error) {
-		filter := *selection
-		if !namesRun(cmd, args) || cmd.Flags().Changed("since") {
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		filter.Under = id
+		if id == "" || cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-time.Duration(since))
 		}
-		filter.Under, err = runArg(cmd, gate, args)
-		if err != nil {
-			return err
-		}
-		d, err := digest.Make(cmd.Context(), gate, filter)
+		d, err := digest.Make(cmd.Context(), gate, *filter)
 		if err != nil {
 			return err
 		} else if asJSON {
@@ -44,5 +39,4 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 		}
 		return layout.Report(cmd.OutOrStdout(), d, all)
 	})
-	return cmd
 }

@@ -124,12 +124,5 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 	}
 	printTroubles(cmd.ErrOrStderr(), report)
 	supervisor.DieAsTheCommandDid(report)
-	return exitStatusOf(report)
-}
-
-func exitStatusOf(report supervisor.Report) error {
-	if report.ExitCode == 0 {
-		return nil
-	}
 	return exitError{status: report.ExitCode}
 }

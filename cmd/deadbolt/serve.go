@@ -22,7 +22,6 @@ func newServe() *cobra.Command {
 operator's secret. 'deadbolt run' needs no server: each run has its own socket.`,
 		Example: `  export DEADBOLT_TOKEN=$(openssl rand -hex 32)
   deadbolt serve --bind 127.0.0.1:9782`,
-		Args: noArgs,
 	}
 	bind := cmd.Flags().String("bind", sidecar.DefaultAddress, "listen at this `address`: a socket path, 127.0.0.1:PORT or [::1]:PORT")
 	legacy := cmd.Flags().Bool(legacyFlag, false, "refused")

@@ -24,7 +24,7 @@ run's own: 'deadbolt explain' also looks at its ancestors.`,
 	}
 	addAgentFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print what GET /status replies")
-	cmd.RunE = withGate(func(gate *admission.Gate, args []string) error {
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		runs, err := selectRuns(cmd, gate, args)
 		unknown := errors.Is(err, admission.ErrNotFound)
 		switch {
@@ -42,7 +42,6 @@ run's own: 'deadbolt explain' also looks at its ancestors.`,
 		}
 		return err
 	})
-	return cmd
 }
 
 // selectRuns returns the run that was named, or else all.

@@ -90,7 +90,7 @@ func printTroubles(stderr io.Writer, r supervisor.Report) {
 	}
 }
 
-func printStops(stderr io.Writer, reports []supervisor.Report) {
+func printStops(stderr io.Writer, reports ...supervisor.Report) {
 	for _, report := range reports {
 		fmt.Fprintln(stderr, "deadbolt:", report.Summary())
 	}

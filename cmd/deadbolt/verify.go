@@ -18,7 +18,6 @@ func newVerify() *cobra.Command {
 head. Whoever can write the store can also rebuild its chains, so keep the head
 somewhere else: --head later proves that all it stood for is still there.`,
 		Example: "  deadbolt verify\n  deadbolt verify --head 1042:9f86d0…",
-		Args:    noArgs,
 	}
 	var kept string
 	cmd.Flags().Func("head", "a `head` that an earlier verify printed", func(s string) error {
@@ -30,7 +29,7 @@ somewhere else: --head later proves that all it stood for is still there.`,
 		return nil
 	})
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
-	verify := withGate(func(gate *admission.Gate, _ []string) error {
+	withGate(cmd, func(gate *admission.Gate, _ []string) error {
 		v, err := gate.Operator().Verify(cmd.Context(), kept)
 		if err != nil {
 			return err
@@ -45,6 +44,7 @@ somewhere else: --head later proves that all it stood for is still there.`,
 		return say(cmd, "deadbolt verified records=%d chains=%d pruned=%d mirrored=%d head=%s", v.Records, v.Chains, v.Pruned, v.Mirrored, v.Head)
 	})
 	// A store that is refused for its lost records is a finding, not a failure to look.
+	verify := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := verify(cmd, args)
 		if broken := (&admission.Error{Code: admission.CodeEvidenceBroken}); errors.Is(err, broken) {

@@ -15,7 +15,6 @@ func newVersion() *cobra.Command {
 		Use:    "version",
 		Short:  "Print the version, as --version does",
 		Hidden: true,
-		Args:   noArgs,
 		RunE:   func(cmd *cobra.Command, _ []string) error { return say(cmd, "deadbolt %s", buildVersion()) },
 	}
 }

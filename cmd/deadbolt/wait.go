@@ -15,7 +15,6 @@ import (
 )
 
 func newWait() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "wait RUN",
 		Short: "Wait for a run to end, and exit with its status",
@@ -23,26 +22,25 @@ func newWait() *cobra.Command {
 works after the end too. If the run is lost, the status is 125.`,
 		Example: `  id=$(deadbolt run --detach -- make test); deadbolt wait "$id"`,
 	}
-	withRun(cmd, func(gate *admission.Gate, id string) error {
+	asJSON := cmd.Flags().Bool("json", false, "print the run's report")
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
 		report, err := control.Wait(cmd.Context(), gate, id)
 		if _, coded := errors.AsType[codedError](err); coded {
 			return err
 		} else if err != nil {
 			return exitError{supervisor.ExitFailed, err}
 		}
-		if asJSON {
+		if *asJSON {
 			if err := sayJSON(cmd, report); err != nil {
 				return err
 			}
 		}
 		if report.Reason != supervisor.Completed || !report.Stopped() {
-			printStops(cmd.ErrOrStderr(), []supervisor.Report{report})
+			printStops(cmd.ErrOrStderr(), report)
 		}
 		printTroubles(cmd.ErrOrStderr(), report)
-		return exitStatusOf(report)
+		return exitError{status: report.ExitCode}
 	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the run's report")
-	return cmd
 }
 
 func newLogs() *cobra.Command {
@@ -55,7 +53,8 @@ latest %d MiB are kept. On a terminal, control characters other than colours are
 shown as escapes; elsewhere the bytes are unchanged.`, control.LogLimit>>20),
 		Example: "  deadbolt logs web --follow",
 	}
-	withRun(cmd, func(gate *admission.Gate, id string) error {
+	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the run has ended")
+	return withRun(cmd, func(gate *admission.Gate, id string) error {
 		options.Skipped = func() { fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: older output has been rotated away") }
 		out := cmd.OutOrStdout()
 		if term.IsTerminal(int(os.Stdout.Fd())) {
@@ -65,6 +64,4 @@ shown as escapes; elsewhere the bytes are unchanged.`, control.LogLimit>>20),
 		}
 		return control.Logs(cmd.Context(), gate, id, out, options)
 	})
-	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the run has ended")
-	return cmd
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -114,12 +113,8 @@ func linesOf(line string, width int) int { return (len(line)-1)/width + 1 }
 
 // printSection prints a heading and some of total rows, as a table.
 func printSection(out io.Writer, rows []string, total, width int) {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, strings.Join(rows, "\n"))
-	table.Flush()
 	fmt.Fprintln(out)
-	for line := range strings.SplitSeq(text.String(), "\n") {
+	for _, line := range tabulate(rows) {
 		fmt.Fprintln(out, ellipsis(line, width))
 	}
 	printLeftOut(out, total-len(rows[1:]))

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -26,8 +25,6 @@ func Runs(w io.Writer, runs []control.Status) error {
 
 // renderRuns returns a table of runs, with up to perRun lines of processes under each.
 func renderRuns(runs []control.Status, perRun int) []string {
-	var table strings.Builder
-	out := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	// The last two columns appear only when they say something.
 	header := "RUN\tNAME\tSTATE\tAGE\tLEFT\tCALLS\tSPEND\tPROCS\tCPU\tMEM"
 	hosts := slices.ContainsFunc(runs, func(run control.Status) bool { return run.Host != "" && run.Host != control.HostName() })
@@ -38,11 +35,11 @@ func renderRuns(runs []control.Status, perRun int) []string {
 	if labels {
 		header += "\tLABELS"
 	}
-	fmt.Fprintln(out, header)
+	rows := []string{header}
 	for _, run := range runs {
-		renderRun(out, run)
+		row := renderRun(run)
 		if hosts {
-			fmt.Fprint(out, "\t", admission.Printable(cmp.Or(run.Host, "-")))
+			row += "\t" + admission.Printable(cmp.Or(run.Host, "-"))
 		}
 		if labels {
 			var pairs []string
@@ -50,14 +47,13 @@ func renderRuns(runs []control.Status, perRun int) []string {
 				pairs = append(pairs, key+"="+value)
 			}
 			slices.Sort(pairs)
-			fmt.Fprint(out, "\t", admission.Printable(cmp.Or(strings.Join(pairs, ","), "-")))
+			row += "\t" + admission.Printable(cmp.Or(strings.Join(pairs, ","), "-"))
 		}
-		fmt.Fprintln(out)
+		rows = append(rows, row)
 	}
-	out.Flush()
 
 	// Processes go between the rows afterwards, so that they widen no column.
-	rows := strings.Split(table.String(), "\n")
+	rows = tabulate(rows)
 	lines := []string{rows[0]}
 	for i, run := range runs {
 		lines = append(lines, rows[i+1])
@@ -78,7 +74,7 @@ func renderRuns(runs []control.Status, perRun int) []string {
 	return lines
 }
 
-func renderRun(out io.Writer, run control.Status) {
+func renderRun(run control.Status) string {
 	state, left := string(run.State), "-"
 	if run.State == admission.StateKilled {
 		state = run.Reason
@@ -104,6 +100,6 @@ func renderRun(out io.Writer, run control.Status) {
 	if len(run.Processes) > 0 {
 		usage = fmt.Sprintf("%d\t%s\t%s", len(run.Processes), cpuTime(run.CPU), size(run.Memory))
 	}
-	fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
+	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
 		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), span(until.Sub(run.CreatedAt)), left, calls, spend, usage)
 }

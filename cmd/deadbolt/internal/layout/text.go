@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strings"
+	"text/tabwriter"
 	"time"
 	"unicode"
 
@@ -20,6 +22,15 @@ func screenSize() (width, height int) {
 		return unlimited, unlimited
 	}
 	return width, height
+}
+
+// tabulate lines up the tab-separated cells of rows.
+func tabulate(rows []string) []string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, strings.Join(rows, "\n"))
+	table.Flush()
+	return strings.Split(text.String(), "\n")
 }
 
 // clip cuts a line to at most width columns. It takes what may be a wide
