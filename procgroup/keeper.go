@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
@@ -125,11 +124,7 @@ func (k *keeperLink) dismiss() {
 func keep(parent *launch.Link) {
 	// Only the parent ends a keeper. A signal that is caught, unlike one that
 	// is ignored, is back to its default in the command.
-	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM} {
-		if !signal.Ignored(sig) {
-			signal.Notify(make(chan os.Signal, 1), sig)
-		}
-	}
+	launch.Catch(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
 	// Errors in sending are dropped: if the parent is gone, orders ends.
 	orders := launch.Messages[keeperOrder](parent)
 	cmd := (<-orders).Command

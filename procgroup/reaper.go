@@ -2,6 +2,7 @@ package procgroup
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -11,7 +12,7 @@ import (
 
 // reaper is the one place where this package waits for children. There is one
 // per process, as there is one set of children.
-var reaper childReaper
+var reaper = childReaper{started: map[int]*child{}}
 
 type childReaper struct {
 	// mu is held to start, reap or kill a child. While it is held, no child's
@@ -49,9 +50,6 @@ func (r *childReaper) start(keeper bool, fork func() (int, error)) (*child, erro
 	p, _ := lookup(pid)
 	p.PID = pid
 	c := &child{Identity: p.Identity, keeper: keeper, neverExecuted: p.onlyForked, done: make(chan struct{})}
-	if r.started == nil {
-		r.started = map[int]*child{}
-	}
 	r.started[pid] = c
 	return c, nil
 }
@@ -92,10 +90,15 @@ func (r *childReaper) reapAll() (childless bool) {
 		if pid <= 0 {
 			return errors.Is(err, syscall.ECHILD)
 		}
-		select {
-		case r.reaped <- struct{}{}:
-		default:
-		}
+		offer(r.reaped, struct{}{})
+	}
+}
+
+// offer sends a value unless that would block.
+func offer[T any](to chan<- T, value T) {
+	select {
+	case to <- value:
+	default:
 	}
 }
 
@@ -105,18 +108,16 @@ func (r *childReaper) reapAll() (childless bool) {
 func (r *childReaper) onlyKeepers() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var keepers []int
-	for pid, c := range r.started {
+	for _, c := range r.started {
 		if !c.keeper {
 			return false
 		}
-		keepers = append(keepers, pid)
 	}
-	if len(keepers) == 0 {
+	if len(r.started) == 0 {
 		return false
 	}
 	children, err := childPIDs()
-	return err == nil && slices.Equal(slices.Sorted(slices.Values(children)), slices.Sorted(slices.Values(keepers)))
+	return err == nil && slices.Equal(slices.Sorted(slices.Values(children)), slices.Sorted(maps.Keys(r.started)))
 }
 
 // reap reaps c, if nobody has. Without WNOHANG, c must be on its way out.

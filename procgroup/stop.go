@@ -241,8 +241,7 @@ func (s *stop) killOrphans(ctx context.Context) bool {
 // await waits for at most pause, and reports whether the kernel says that the
 // tree is empty. Only the tree's subreaper can be told so.
 func (s *stop) await(ctx context.Context, pause time.Duration) bool {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
+	timeout := time.After(pause)
 	var reaped <-chan struct{}
 	if s.tree.adopted {
 		reaped = reaper.reaped
@@ -250,7 +249,7 @@ func (s *stop) await(ctx context.Context, pause time.Duration) bool {
 	for !s.tree.Empty() {
 		select {
 		case <-reaped:
-		case <-timer.C:
+		case <-timeout:
 			return false
 		case <-ctx.Done():
 			return false

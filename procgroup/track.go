@@ -35,20 +35,14 @@ func (t *Tree) track() {
 		for !t.leader.wasReaped() {
 			members, _ := t.Processes() // a failed look is made up for by the next
 			forks.wait(identities(members))
-			select {
-			case looked <- struct{}{}:
-			default:
-			}
+			offer(looked, struct{}{})
 		}
 	}()
 }
 
 func (t *Tree) noteSuspension() {
 	if status := reaper.reap(t.leader, syscall.WNOHANG|syscall.WUNTRACED); status.Stopped() {
-		select {
-		case t.suspended <- status.StopSignal():
-		default:
-		}
+		offer(t.suspended, status.StopSignal())
 	}
 }
 

@@ -145,10 +145,7 @@ func (t *Tree) members() ([]Process, error) {
 		slices.SortFunc(seen, func(a, b Identity) int { return a.PID - b.PID })
 		if !slices.Equal(seen, t.handle.Seen) {
 			t.handle.Seen = seen
-			select {
-			case t.changed <- struct{}{}:
-			default:
-			}
+			offer(t.changed, struct{}{})
 		}
 	}
 	return members, err

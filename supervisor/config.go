@@ -104,11 +104,6 @@ type Config struct {
 	// OnStopTimeout limits OnStop, and how long a stop waits beyond the grace for
 	// that of a nested run, which is 30 s at most.
 	OnStopTimeout time.Duration
-	// Scratch names files and folders that are removed when the run has ended.
-	Scratch []string
-	// Finally is run as the command's user just before that. If it fails,
-	// Scratch is kept. Gemini CLI's hook needs it for itself.
-	Finally []string
 	// Report, if set, receives the report as one line of JSON, even if this
 	// process is gone by then.
 	Report *os.File

@@ -46,41 +46,34 @@ func without(env, names []string) []string {
 	return slices.DeleteFunc(env, func(v string) bool { return slices.Contains(names, protocol.NameOf(v)) })
 }
 
-// account returns the user to run as, or nil for this one.
-func (c Config) account() (*user.User, error) {
-	if c.User == "" {
-		return nil, nil
+// lookUpUser returns the user to run as. An empty name gives nil, for this one.
+func lookUpUser(name string) (*user.User, *syscall.Credential, error) {
+	if name == "" {
+		return nil, nil, nil
 	}
-	account, err := user.Lookup(c.User)
+	account, err := user.Lookup(name)
 	if err != nil {
-		account, err = user.LookupId(c.User)
+		account, err = user.LookupId(name)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("there is no user %q: give a name or number from /etc/passwd", c.User)
-	}
-	return account, nil
-}
-
-func credentialOf(account *user.User) (*syscall.Credential, error) {
-	if account == nil {
-		return nil, nil
+		return nil, nil, fmt.Errorf("there is no user %q: give a name or number from /etc/passwd", name)
 	}
 	if os.Geteuid() != 0 {
-		return nil, fmt.Errorf("only root can run a command as user %s", account.Username)
+		return nil, nil, fmt.Errorf("only root can run a command as user %s", account.Username)
 	}
 	groups, err := account.GroupIds()
 	if err != nil {
-		return nil, fmt.Errorf("list the groups of %s: %w", account.Username, err)
+		return nil, nil, fmt.Errorf("list the groups of %s: %w", account.Username, err)
 	}
 	var ids []uint32
 	for _, id := range append([]string{account.Uid, account.Gid}, groups...) {
 		n, err := strconv.ParseUint(id, 10, 32)
 		if err != nil {
-			return nil, fmt.Errorf("user %s: %w", account.Username, err)
+			return nil, nil, fmt.Errorf("user %s: %w", account.Username, err)
 		}
 		ids = append(ids, uint32(n))
 	}
-	return &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
+	return account, &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
 }
 
 // namingThisProcess lists the variables by which a service manager gave this

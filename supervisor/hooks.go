@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/user"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
 // NoHooks is the [Config.Hooks] that installs nothing.
@@ -43,19 +42,15 @@ func (c *Config) checkAgent() error {
 	return agents.CheckPolicy(host, c.Policy, strings.Fields(c.Tool)...)
 }
 
-// installHook puts the hook into the launch of a coding agent, if c is one, and
+// installHook puts the hook into p's command, if that is a coding agent, and
 // returns the line that says what is gated.
-func (c *Config) installHook(ctx context.Context, account *user.User) (notice string, err error) {
+func (c *Config) installHook(ctx context.Context, p *protocol.Plan) (notice string, err error) {
 	host, err := c.agent()
 	if host == "" {
 		return "", err
 	}
-	launch := agents.Launch{Command: c.Command, Env: c.environ(account), Dir: c.Dir, Ask: agents.AskThrough(c.checkStarter(ctx))}
+	launch := agents.Launch{Command: c.Command, Env: p.Exec.Env, Dir: c.Dir, Owner: p.Exec.User, Ask: agents.AskThrough(c.checkStarter(ctx))}
 	launch.Limited = func() bool { return c.mayHavePolicy(ctx) }
-	launch.Owner, err = credentialOf(account)
-	if err != nil {
-		return "", err
-	}
 	launch.Binary, err = agents.Binary()
 	if err != nil {
 		return "", err
@@ -76,16 +71,8 @@ func (c *Config) installHook(ctx context.Context, account *user.User) (notice st
 		return "", fmt.Errorf("install the hook for %s: %w", host.Title(), err)
 	}
 
-	c.Command, c.SetEnv = plan.Command, slices.Concat(c.SetEnv, plan.SetEnv)
-	if plan.Scratch != "" {
-		c.Scratch = append(slices.Clip(c.Scratch), plan.Scratch)
-	}
-	if plan.Finally != nil {
-		if c.Finally != nil {
-			return "", fmt.Errorf("the hook of %s needs Config.Finally for itself; use OnStop", host.Title())
-		}
-		c.Finally = plan.Finally
-	}
+	p.Exec.Args, p.Exec.Env = plan.Command, protocol.SetEnv(p.Exec.Env, plan.SetEnv...)
+	p.Scratch, p.Finally = plan.Scratch, plan.Finally
 	notice = "every tool call of " + host.Title() + " is gated"
 	if plan.Ungated != "" {
 		notice += ", except " + plan.Ungated

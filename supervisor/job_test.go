@@ -198,18 +198,6 @@ func TestAttachFollowsARunWithoutClosingIt(t *testing.T) {
 	second.ends(supervisor.Killed, supervisor.ExitStopped)
 }
 
-func TestScratchIsRemovedAfterFinally(t *testing.T) {
-	cfg := config(t, `echo`)
-	scratch, saved := filepath.Join(t.TempDir(), "scratch"), filepath.Join(t.TempDir(), "saved")
-	must(t, os.WriteFile(scratch, nil, 0o600))
-	cfg.Scratch, cfg.Finally = []string{scratch}, []string{"cp", scratch, saved}
-	start(t.Context(), t, cfg).ends(supervisor.Completed, 0)
-	_, scratchErr := os.Stat(scratch)
-	if _, err := os.Stat(saved); err != nil || scratchErr == nil {
-		t.Errorf("saved: %v; scratch: %v", err, scratchErr)
-	}
-}
-
 func TestAHurryThroughTheStoreCutsTheGraceShort(t *testing.T) {
 	cfg := config(t, stubborn)
 	cfg.Grace = time.Hour

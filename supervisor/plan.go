@@ -26,7 +26,7 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		NoRunEnv: cfg.NoRunEnv, CutInput: cfg.CutInput, Stdin: cfg.Stdin, Stdout: cfg.Stdout, Stderr: cfg.Stderr, Detach: cfg.Detach,
 		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
 		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
-		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Scratch: cfg.Scratch, Finally: cfg.Finally, Report: cfg.Report,
+		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Report: cfg.Report,
 	}
 	if err != nil {
 		return p, err
@@ -45,25 +45,20 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		p.OperatorEnv = without(os.Environ(), protocol.Secrets(p.Store))
 	}
 
-	account, err := cfg.account()
+	account, credential, err := lookUpUser(cfg.User)
 	if err != nil {
 		return p, err
 	}
-	notice, err := cfg.installHook(ctx, account)
-	p.Scratch, p.Finally = cfg.Scratch, cfg.Finally
+	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), User: credential, Containment: cfg.Containment}
+	notice, err := cfg.installHook(ctx, p)
 	if err != nil {
 		return p, err
 	}
 	if notice != "" && cfg.Notice != nil {
 		cfg.Notice(notice)
 	}
-	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), Containment: cfg.Containment}
 	if cfg.Dedicated && !p.Detach {
 		p.Exec.Step.PIDVariables = namingThisProcess(p.Exec.Env)
-	}
-	p.Exec.User, err = credentialOf(account)
-	if err != nil {
-		return p, err
 	}
 	if tty != nil && !p.OwnSession() {
 		p.Exec.JoinGroup = syscall.Getpgrp()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
 )
@@ -44,7 +45,7 @@ func newRelay(job *Job, tty *terminal.Terminal) *relay {
 		r.signals = make(chan os.Signal, 32)
 		for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
 			if !slices.Contains(notRelayed, sig) {
-				protocol.Catch(r.signals, sig)
+				launch.Catch(r.signals, sig)
 			}
 		}
 	}
@@ -61,7 +62,7 @@ func (r *relay) started(tree procgroup.Handle) {
 		r.group = syscall.Getpgrp()
 	}
 	if r.signals != nil && (!r.shared || r.job.cfg.OpensGate) {
-		protocol.Catch(r.signals, syscall.SIGTSTP)
+		launch.Catch(r.signals, syscall.SIGTSTP)
 	}
 }
 
@@ -178,7 +179,7 @@ func suspendSelf() {
 	admission.Quiesce(func() {
 		continued := make(chan os.Signal, 1)
 		signal.Notify(continued, syscall.SIGCONT)
-		protocol.Catch(continued, syscall.SIGTSTP) // one right after fg discards the SIGCONT
+		launch.Catch(continued, syscall.SIGTSTP) // one right after fg discards the SIGCONT
 		defer signal.Stop(continued)
 		raise(syscall.SIGSTOP)
 		<-continued // the stop may reach this thread last
@@ -208,7 +209,7 @@ func raise(sig syscall.Signal) {
 // block every other writer.
 func SuspendSafely() {
 	signals := make(chan os.Signal, 4)
-	protocol.Catch(signals, syscall.SIGTSTP)
+	launch.Catch(signals, syscall.SIGTSTP)
 	go func() {
 		for range signals {
 			suspendSelf()

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -70,6 +71,16 @@ func Process(path string, args []string, attr syscall.ProcAttr, files Files) (in
 		err = syscall.EMFILE // the scratch space lay past the limit of open files
 	}
 	return pid, err
+}
+
+// Catch leaves alone a signal that we were started ignoring, as under nohup.
+// Catching it would give it back to the command.
+func Catch(to chan<- os.Signal, signals ...os.Signal) {
+	for _, sig := range signals {
+		if !signal.Ignored(sig) {
+			signal.Notify(to, sig)
+		}
+	}
 }
 
 // Reap waits for a child that is on its way out. The status is zero if another

@@ -2,7 +2,6 @@ package launch
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"os"
 	"strconv"
@@ -113,16 +112,7 @@ var wireFormat = sync.OnceValue(func() json.Options {
 				return err
 			}),
 			json.UnmarshalFromFunc(func(dec *jsontext.Decoder, d *time.Duration) error {
-				value, err := dec.ReadValue()
-				if err != nil {
-					return err
-				}
-				n, err := strconv.ParseInt(string(value), 10, 64)
-				if err != nil {
-					return fmt.Errorf("duration: %w", err)
-				}
-				*d = time.Duration(n)
-				return nil
+				return json.UnmarshalDecode(dec, (*int64)(d))
 			}),
 		)),
 	)

@@ -30,16 +30,18 @@ func Kill(ctx context.Context, store admission.Paths, target outcome.Target) (st
 		store, parent, doubt = FindStore(ctx)
 	}
 	if parent.Delegates() {
-		stop, err = parent.kill(ctx, target)
-		stop.Shared = parent.Shared
-		return stop, err
+		r, err := parent.delegate(ctx, protocol.Request{Kill: &target})
+		r.Stop.Shared = parent.Shared
+		return r.Stop, err
 	}
 	if store.DB == "" {
 		return stop, doubt
 	}
 	k := &killing{ctx: ctx, store: store, target: target}
-	defer k.close()
 	stop, err = k.run()
+	if k.gate != nil {
+		k.gate.Close()
+	}
 	return stop, errors.Join(err, doubt)
 }
 
@@ -183,12 +185,6 @@ func (k *killing) open(ctx context.Context) (gate *admission.Gate, err error) {
 		k.gate, err = admission.Open(ctx, admission.Options{Paths: k.store, UseReserve: true})
 	}
 	return k.gate, err
-}
-
-func (k *killing) close() {
-	if k.gate != nil {
-		k.gate.Close()
-	}
 }
 
 func (k *killing) commit() (admission.Killed, error) {

@@ -14,7 +14,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // A ParentRun is a run that this process is inside.
@@ -61,11 +60,6 @@ func (p *ParentRun) Client() *sidecar.Client { return protocol.GateClient(p.Sock
 // store, so that the run's supervisor has to kill and pause for it.
 func (p *ParentRun) Delegates() bool {
 	return p != nil && (p.Shared || unix.Access(p.Store.DB, unix.W_OK) != nil)
-}
-
-func (p *ParentRun) kill(ctx context.Context, target outcome.Target) (outcome.Stop, error) {
-	r, err := p.delegate(ctx, protocol.Request{Kill: &target})
-	return r.Stop, err
 }
 
 // Pause has the supervisor pause a run, by its id or name, and returns the id. If

@@ -19,13 +19,14 @@ import (
 
 const finallyTimeout = 10 * time.Second
 
-// Abandon ends a plan that started nothing.
-func Abandon(p *protocol.Plan, cause error) {
+// Abandon ends a plan that started nothing, and returns the update that says so.
+func Abandon(p *protocol.Plan, cause error) protocol.Update {
 	report := p.NewReport()
 	report.Proved = true
 	protocol.Conclude(&report, protocol.LaunchFailed(cause))
 	p.Finally = nil
 	Tidy(p, &report)
+	return protocol.Update{Refused: protocol.ToWire(cause)}
 }
 
 // AfterStop does what is left once the tree is gone and that is recorded.
@@ -72,9 +73,7 @@ func Tidy(p *protocol.Plan, report *outcome.Report) {
 		err = RunToEnd(context.Background(), procgroup.Start, cmd, finallyTimeout)
 	}
 	if err == nil {
-		for _, path := range p.Scratch {
-			err = errors.Join(err, os.RemoveAll(path))
-		}
+		err = os.RemoveAll(p.Scratch)
 	}
 	protocol.AddError(report, fmt.Sprintf("temporary files are left in %q", p.Scratch), err)
 	protocol.AddError(report, "the report is not written", writeReport(p, *report))

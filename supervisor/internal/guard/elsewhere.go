@@ -34,8 +34,7 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 	}
 	pid, link, err := guardHelper().Start(&syscall.SysProcAttr{Setpgid: !p.Detach, Setsid: p.Detach}, files)
 	if err != nil {
-		cleanup.Abandon(p, err)
-		updates <- protocol.Update{Refused: protocol.ToWire(err)}
+		updates <- cleanup.Abandon(p, err)
 		return
 	}
 	defer launch.Reap(pid)
@@ -45,14 +44,13 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 	_ = link.Send(protocol.Order{Plan: p})
 
 	// A frozen guard would pass on neither orders nor the end.
-	thaw := time.NewTicker(longestSilence / missedPings)
-	defer thaw.Stop()
+	thaw := time.Tick(longestSilence / missedPings)
 	var last *protocol.Started
 	var awaited *protocol.Call // for the report, should the guard not live to pass it on
 	finished := false
 	for fromGuard := launch.Messages[protocol.Update](link); fromGuard != nil; {
 		select {
-		case <-thaw.C:
+		case <-thaw:
 			if guard.Stopped() {
 				_ = guard.Signal(syscall.SIGCONT)
 			}

@@ -53,8 +53,7 @@ func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol
 	p := *shared
 	g := &guard{plan: &p, until: p.Until, updates: updates}
 	if err := g.launch(catching); err != nil {
-		cleanup.Abandon(&p, err)
-		updates <- protocol.Update{Refused: protocol.ToWire(err)}
+		updates <- cleanup.Abandon(&p, err)
 		return
 	}
 	g.watch(orders)

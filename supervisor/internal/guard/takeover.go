@@ -37,14 +37,10 @@ func (g *guard) takeOver() {
 		}
 		cleanup.Tidy(p, &report)
 	} else {
-		grace := p.Grace
-		if end.Now {
-			grace = 0
-		}
 		report.StartedAt, report.StoppingAt = g.began, time.Now().UTC()
 		p.DiscardInput()
 		rec.CloseGate(end)
-		protocol.AddStop(&report, tree.Handle().Containment, tree.Stop(context.Background(), grace))
+		protocol.AddStop(&report, tree.Handle().Containment, tree.Stop(context.Background(), end.Grace(p.Grace)))
 		rec.Conclude(&report, end)
 		cleanup.AfterStop(context.Background(), p, &report, rec)
 	}

@@ -153,9 +153,7 @@ func (l *Log) open(number int) error {
 		file.Close()
 		return err
 	}
-	if l.file != nil {
-		l.file.Close()
-	}
+	l.file.Close()
 	l.file, l.number, l.size = file, number, int(info.Size())
 	return nil
 }

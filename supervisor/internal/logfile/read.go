@@ -50,8 +50,4 @@ func (r *Reader) CopyTo(w io.Writer) error {
 }
 
 // Close releases the open segment.
-func (r *Reader) Close() {
-	if r.file != nil {
-		r.file.Close()
-	}
-}
+func (r *Reader) Close() { r.file.Close() }

@@ -21,6 +21,14 @@ type Ending struct {
 	Status    int            // for LaunchFailed
 }
 
+// Grace returns how much of a tree's usual grace this ending allows.
+func (e Ending) Grace(usual time.Duration) time.Duration {
+	if e.Now {
+		return 0
+	}
+	return usual
+}
+
 // LaunchFailed returns the ending of a run whose command could not start.
 func LaunchFailed(err error) Ending {
 	return Ending{Reason: outcome.LaunchFailed, Detail: err.Error(), Status: outcome.ExitStatus(err)}

@@ -43,9 +43,12 @@ type Plan struct {
 	Health                       Health
 	Restart                      Restart
 
-	OnStop           string
-	OnStopTimeout    time.Duration
-	Scratch, Finally []string
+	OnStop        string
+	OnStopTimeout time.Duration
+	// Scratch is the folder of an agent's hook, which is removed at the end. Finally
+	// is run as the job just before that, and if it fails the folder is kept.
+	Scratch string
+	Finally []string
 	// OperatorEnv is the environment of OnStop and OnRequest.
 	OperatorEnv []string
 	Report      *os.File `json:"-"`

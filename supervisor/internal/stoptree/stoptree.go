@@ -56,11 +56,7 @@ func Stop(
 	if err == nil && r.Report != nil {
 		return *r.Report, true
 	}
-	patience := e.GracePeriod() + AnswerWithin
-	if end.Now {
-		patience = 0
-	}
-	if given := awaitGuard(e, patience, fetch); given != nil {
+	if given := awaitGuard(e, end.Grace(e.GracePeriod()+AnswerWithin), fetch); given != nil {
 		return *given, true
 	}
 	report = Force(ctx, e, end)
@@ -119,15 +115,11 @@ func Force(ctx context.Context, e registry.Entry, end protocol.Ending) outcome.R
 		if e.Lost() {
 			end.Detail = "its guard and its supervisor had both died"
 		}
-		grace := e.GracePeriod()
-		if end.Now {
-			grace = 0
-		}
 		// Stopped, it can restart nothing, but still collects the orphans.
 		// Killed, it lets its guard finish. Either fails if it is already gone.
 		_ = e.Supervisor.Signal(syscall.SIGSTOP)
 		e, _ = e.Reload()
-		protocol.AddStop(&report, e.Tree.Containment, procgroup.Find(e.Tree).Stop(ctx, grace))
+		protocol.AddStop(&report, e.Tree.Containment, procgroup.Find(e.Tree).Stop(ctx, end.Grace(e.GracePeriod())))
 		_ = e.Supervisor.Signal(syscall.SIGKILL)
 	}
 	// The command is not kept, nor the environment without which it is unsafe to run.

@@ -31,7 +31,7 @@ const helperName = "run-supervisor"
 // supervise is the main function of the supervisor process.
 func supervise(guard *launch.Link) {
 	signals := protocol.StopSignals()
-	protocol.Catch(make(chan os.Signal, 1), syscall.SIGPIPE) // or a warning to a closed pipe would end the run
+	launch.Catch(make(chan os.Signal, 1), syscall.SIGPIPE) // or a warning to a closed pipe would end the run
 	p := protocol.ReceivePlan(guard)
 	if p == nil {
 		return
@@ -41,8 +41,7 @@ func supervise(guard *launch.Link) {
 	defer s.guard.Flush()
 
 	if err := s.connect(); err != nil {
-		cleanup.Abandon(p, err)
-		s.guard.Put(protocol.Update{Refused: protocol.ToWire(err)})
+		s.guard.Put(cleanup.Abandon(p, err))
 		s.guard.Put(protocol.Update{Done: &outcome.Report{}})
 		return
 	}
