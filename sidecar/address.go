@@ -18,29 +18,16 @@ import (
 // otherwise.
 const DefaultAddress = "~/.deadbolt/deadbolt.sock"
 
-// AddressError is an address that is not allowed or cannot be listened on.
-type AddressError struct {
-	Address string
-	Err     error
+// addressError is the error of an address that is not allowed or cannot be listened on.
+func addressError(address string, err error) error {
+	return errorf("bind_refused", "cannot use %q: %w", address, err)
 }
 
-func (e *AddressError) Error() string { return fmt.Sprintf("cannot use %q: %v", e.Address, e.Err) }
-func (e *AddressError) Unwrap() error { return e.Err }
-
-// ErrorCode returns the code that scripts know this error by.
-func (e *AddressError) ErrorCode() string { return "bind_refused" }
-
-// CheckAddress returns an *AddressError unless address is a Unix socket path,
+// CheckAddress returns address, with a leading "~/" replaced by the home folder.
+// It fails with the code bind_refused unless address is a Unix socket path,
 // 127.0.0.1:PORT or [::1]:PORT, the last two with or without "http://".
 // It touches neither the file system nor the network.
-func CheckAddress(address string) error {
-	_, _, err := resolve(address)
-	return err
-}
-
-// ExpandAddress is CheckAddress that also returns the address, with a leading
-// "~/" replaced by the home folder.
-func ExpandAddress(address string) (string, error) {
+func CheckAddress(address string) (string, error) {
 	_, target, err := resolve(address)
 	if strings.HasPrefix(address, "~/") {
 		return target, err
@@ -75,7 +62,7 @@ func resolve(address string) (network, target string, err error) {
 		target, err = socketPath(target)
 	}
 	if err != nil {
-		return "", "", &AddressError{address, err}
+		return "", "", addressError(address, err)
 	}
 	return network, target, nil
 }
@@ -100,7 +87,7 @@ func socketPath(path string) (string, error) {
 
 // Listen listens on an address that CheckAddress accepts. A socket gets mode
 // 0600, its folder is made if missing, and a dead socket in its place is
-// replaced. Closing the listener removes it. Every error is an *AddressError.
+// replaced. Closing the listener removes it. Every error has the code bind_refused.
 func Listen(address string) (net.Listener, error) {
 	network, target, err := resolve(address)
 	if err != nil {
@@ -114,7 +101,7 @@ func Listen(address string) (net.Listener, error) {
 		listener, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), network, target)
 	}
 	if err != nil {
-		return nil, &AddressError{address, err}
+		return nil, addressError(address, err)
 	}
 	return listener, nil
 }

@@ -108,17 +108,19 @@ func decode(body []byte, into any, options json.Options) error {
 	return badRequestf("the body is not valid JSON: %v", err)
 }
 
-func badRequestf(format string, args ...any) error {
+func errorf(code admission.Code, format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
-	return &admission.Error{Code: admission.CodeBadRequest, Message: err.Error(), Err: err}
+	return &admission.Error{Code: code, Message: err.Error(), Err: err}
 }
 
-func errMissing(member string) error { return badRequestf("member %s is required", member) }
+func badRequestf(format string, args ...any) error {
+	return errorf(admission.CodeBadRequest, format, args...)
+}
 
 // require returns an error unless the member was given.
 func require[T any](name string, member optional[T]) error {
 	if !member.set {
-		return errMissing(name)
+		return badRequestf("member %s is required", name)
 	}
 	return nil
 }

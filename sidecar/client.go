@@ -125,8 +125,11 @@ func (c *Client) Dispatch(ctx context.Context, call policy.Call, f func(context.
 	if err == nil {
 		decision, err = c.Await(ctx, call, decision)
 	}
-	if err := cmp.Or(err, decision.Err(), unavailable(ctx.Err())); err != nil {
+	if err := cmp.Or(err, decision.Err()); err != nil {
 		return err
+	}
+	if ctx.Err() != nil {
+		return unavailablef("%w", ctx.Err())
 	}
 	return f(ctx)
 }
@@ -151,8 +154,8 @@ func (c *Client) Standing(ctx context.Context, run string) (admission.Standing, 
 	return c.nextStanding(ctx, run, admission.Standing{})
 }
 
-// Changes is as in [Gate]. It rides out a sidecar that is away for a while.
-func (c *Client) Changes(ctx context.Context, run string) (<-chan struct{}, error) {
+// Watch is as in [Gate]. It rides out a sidecar that is away for a while.
+func (c *Client) Watch(ctx context.Context, run string) (<-chan struct{}, error) {
 	changed := make(chan struct{}, 1)
 	go func() {
 		var seen admission.Standing

@@ -142,7 +142,7 @@ func TestCheckAddress(t *testing.T) {
 		"": false, "localhost:9782": false, "0.0.0.0": false, "[::]": false, "::": false, ":9782": false,
 		"https://127.0.0.1:9782": false, "http://example.test": false, "http://example.test/x": false, "127.0.0.1:65536": false,
 	} {
-		if err := sidecar.CheckAddress(address); (err == nil) != want {
+		if _, err := sidecar.CheckAddress(address); (err == nil) != want {
 			t.Errorf("%q: %v", address, err)
 		}
 	}

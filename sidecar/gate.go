@@ -24,9 +24,9 @@ type Gate interface {
 	// Standing says whether a run may go on, its ancestors considered.
 	Standing(ctx context.Context, run string) (admission.Standing, error)
 
-	// Changes returns a channel that receives, until ctx ends, when the run's
+	// Watch returns a channel that receives, until ctx ends, when the run's
 	// standing may have changed. A change can be missed, so also look now and then.
-	Changes(ctx context.Context, run string) (<-chan struct{}, error)
+	Watch(ctx context.Context, run string) (<-chan struct{}, error)
 
 	// Unanswered records allowed calls whose outcome is unknown, counted by tool.
 	Unanswered(ctx context.Context, run string, calls map[string]int64) error
@@ -63,7 +63,7 @@ func Connect(ctx context.Context, route Route) (Gate, error) {
 		if err != nil {
 			return nil, err
 		}
-		return Local{gate, route.ApprovalWait}, nil
+		return Local(gate, route.ApprovalWait), nil
 	}
 	client := route.Sidecar
 	if client == nil {
@@ -76,19 +76,23 @@ func Connect(ctx context.Context, route Route) (Gate, error) {
 	return client, nil
 }
 
-// Local is the [Gate] of a store that this process has opened.
-type Local struct {
-	*admission.Gate
-	// ApprovalWait is how long Await waits.
-	ApprovalWait time.Duration
+// Local returns the [Gate] of a store that this process has opened. Its Await
+// waits for up to approvalWait.
+func Local(gate *admission.Gate, approvalWait time.Duration) Gate {
+	return local{gate, gate.Supervision(), approvalWait}
 }
 
-// Await is as in [Gate].
-func (l Local) Await(ctx context.Context, call policy.Call, denied admission.Decision) (admission.Decision, error) {
-	if !denied.Waiting() || l.ApprovalWait <= 0 {
+type local struct {
+	*admission.Gate
+	admission.Supervision
+	approvalWait time.Duration
+}
+
+func (l local) Await(ctx context.Context, call policy.Call, denied admission.Decision) (admission.Decision, error) {
+	if !denied.Waiting() || l.approvalWait <= 0 {
 		return denied, nil
 	}
-	return awaitAtMost(ctx, l.ApprovalWait, l.Supervision().Unless(context.Background()), call, denied)
+	return awaitAtMost(ctx, l.approvalWait, l.Unless(context.Background()), call, denied)
 }
 
 func awaitAtMost(
@@ -104,28 +108,8 @@ func awaitAtMost(
 	return decision, err
 }
 
-// Standing is as in [Gate].
-func (l Local) Standing(ctx context.Context, run string) (admission.Standing, error) {
-	return l.Supervision().Standing(ctx, run)
-}
-
-// Unanswered is as in [Gate].
-func (l Local) Unanswered(ctx context.Context, run string, calls map[string]int64) error {
-	return l.Supervision().Unanswered(ctx, run, calls)
-}
-
-// Withhold is as in [Gate].
-func (l Local) Withhold(ctx context.Context, run, tool, callID string) error {
-	return l.Supervision().Withhold(ctx, run, tool, callID)
-}
-
-// Changes is as in [Gate].
-func (l Local) Changes(ctx context.Context, run string) (<-chan struct{}, error) {
-	return l.Supervision().Watch(ctx, run)
-}
-
 // Store returns the open store behind a [Local], and nil for any other gate.
 func Store(gate Gate) *admission.Gate {
-	local, _ := gate.(Local)
-	return local.Gate
+	opened, _ := gate.(local)
+	return opened.Gate
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
@@ -22,36 +24,29 @@ func (s *Server) serveEnsure(ctx context.Context, r *request) reply {
 	return outcome(err)
 }
 
+// serveIssue serves /issue, which needs a deadline, and /issue-supervised, whose
+// runs no activity renews.
 func (s *Server) serveIssue(ctx context.Context, r *request) reply {
 	var body struct {
 		Run      optional[string] `json:"agent_id"`
 		Deadline optional[int64]  `json:"hard_deadline_at"`
 		Activity optional[bool]   `json:"activity_renewal"`
 	}
-	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run), require("hard_deadline_at", body.Deadline)); err != nil {
+	err := decodeStrict(r.body, &body)
+	if r.path == "/issue" {
+		err = cmp.Or(err, require("agent_id", body.Run), require("hard_deadline_at", body.Deadline))
+	} else if body.Activity.set {
+		err = badRequestf("member /activity_renewal: %w", json.ErrUnknownName)
+	}
+	if err := cmp.Or(err, require("agent_id", body.Run)); err != nil {
 		return refusal(err)
 	}
-	return s.issue(ctx, body.Run.value, body.Deadline, body.Activity.value)
-}
-
-func (s *Server) serveIssueSupervised(ctx context.Context, r *request) reply {
-	var body struct {
-		Run      optional[string] `json:"agent_id"`
-		Deadline optional[int64]  `json:"hard_deadline_at"`
-	}
-	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
-		return refusal(err)
-	}
-	return s.issue(ctx, body.Run.value, body.Deadline, false)
-}
-
-func (s *Server) issue(ctx context.Context, run string, deadline optional[int64], activity bool) reply {
-	lease := admission.Lease{Activity: activity}
-	if deadline.set {
+	lease := admission.Lease{Activity: body.Activity.value}
+	if body.Deadline.set {
 		// One negative number is the zero time, which would mean no deadline.
-		lease.Deadline = time.Unix(max(deadline.value, 0), 0)
+		lease.Deadline = time.Unix(max(body.Deadline.value, 0), 0)
 	}
-	_, err := s.Gate.Issue(ctx, run, lease)
+	_, err = s.Gate.Issue(ctx, body.Run.value, lease)
 	if errors.Is(err, admission.ErrBadRequest) {
 		return refusal(err)
 	}
@@ -104,8 +99,7 @@ func (s *Server) servePolicy(ctx context.Context, r *request) reply {
 	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusalOfMoney(err)
 	}
-	err := s.Gate.SetPolicy(ctx, body.Run.value, body.Policy)
-	return outcome(err)
+	return outcome(s.Gate.SetPolicy(ctx, body.Run.value, body.Policy))
 }
 
 // refusalOfMoney answers a body that could not be decoded. A wrong type is a

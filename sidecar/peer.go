@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"net"
 	"syscall"
 	"time"
 )
@@ -16,8 +15,11 @@ func (c *connection) whileAwaited(ctx context.Context) (_ context.Context, done 
 	if !c.wait() {
 		cancel()
 	}
-	raw, err := rawConn(c.Conn)
-	if err != nil {
+	var raw syscall.RawConn
+	if socket, ok := c.Conn.(syscall.Conn); ok {
+		raw, _ = socket.SyscallConn()
+	}
+	if raw == nil {
 		return ctx, func() { cancel(); c.work() }
 	}
 	_ = c.SetReadDeadline(time.Time{})
@@ -38,11 +40,4 @@ func (c *connection) whileAwaited(ctx context.Context) (_ context.Context, done 
 func silent(fd uintptr) bool {
 	_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
 	return errors.Is(err, syscall.EAGAIN)
-}
-
-func rawConn(conn net.Conn) (syscall.RawConn, error) {
-	if socket, ok := conn.(syscall.Conn); ok {
-		return socket.SyscallConn()
-	}
-	return nil, errors.ErrUnsupported
 }

@@ -54,10 +54,8 @@ func lookup(method, path string) route {
 		return route{roleSupervisor, nil, (*Server).serveRenew}
 	case "POST /ensure":
 		return route{roleOperator, nil, (*Server).serveEnsure}
-	case "POST /issue":
+	case "POST /issue", "POST /issue-supervised":
 		return route{roleOperator, nil, (*Server).serveIssue}
-	case "POST /issue-supervised":
-		return route{roleOperator, nil, (*Server).serveIssueSupervised}
 	case "POST /register_child":
 		return route{roleOperator, nil, (*Server).serveRegisterChild}
 	case "POST /policy":
@@ -149,24 +147,24 @@ func (s *Server) subject(ctx context.Context, r *request, named optional[string]
 	if run == "" && inside != "" {
 		run = inside
 	} else if !named.set {
-		return "", errMissing("agent_id")
+		return "", require("agent_id", named)
 	}
 	// Clients of DeadBolt 2.0 expect this 401 before any complaint about a name.
 	if r.role == roleAdmission && !admission.RoleAdmission.Fits(r.secret) {
-		return "", errNotYours()
+		return "", errNotYours
 	}
 	if inside == "" || run == inside {
 		return run, nil
 	}
 	if r.role != roleAdmission {
-		return "", errNotYours()
+		return "", errNotYours
 	}
 	line, err := s.Gate.Supervision().Lineage(ctx, run)
 	if codeOf(err) == admission.CodeUnavailable {
 		return "", err
 	}
 	if !slices.Contains(line, inside) {
-		return "", errNotYours()
+		return "", errNotYours
 	}
 	return run, nil
 }
@@ -179,6 +177,4 @@ func (s *Server) authenticate(ctx context.Context, r *request, run string) error
 	return s.Gate.As(r.secret).Authenticate(ctx, admission.RoleAdmission, run)
 }
 
-func errNotYours() error {
-	return &admission.Error{Code: admission.CodeUnauthorized, Message: "the caller may not speak for this run"}
-}
+var errNotYours = &admission.Error{Code: admission.CodeUnauthorized, Message: "the caller may not speak for this run"}

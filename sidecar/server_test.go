@@ -153,7 +153,7 @@ func TestWatchFollowsAncestors(t *testing.T) {
 	if seen.Over != "" || seen.Store != gate.Paths().Key() {
 		t.Fatalf("at first: %+v", seen)
 	}
-	changed, err := client.Changes(t.Context(), "")
+	changed, err := client.Watch(t.Context(), "")
 	must(t, err)
 	go func() { _, _ = gate.Kill(context.Background(), "top") }()
 	for seen.Over == "" {

@@ -117,17 +117,11 @@ func statusError(response *http.Response) error {
 	case http.StatusForbidden:
 		code = CodeForbidden
 	}
-	cause := cmp.Or(causeIn(response.Header), string(code))
-	return &admission.Error{Code: code, Message: fmt.Sprintf("the sidecar answered %d: %s", response.StatusCode, cause)}
+	return errorf(code, "the sidecar answered %d: %s", response.StatusCode, cmp.Or(causeIn(response.Header), string(code)))
 }
 
 func causeIn(header http.Header) string { return asciiLine(header.Get(causeHeader)) }
 
-func unavailablef(format string, args ...any) error { return unavailable(fmt.Errorf(format, args...)) }
-
-func unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &admission.Error{Code: admission.CodeUnavailable, Message: err.Error(), Err: err}
+func unavailablef(format string, args ...any) error {
+	return errorf(admission.CodeUnavailable, format, args...)
 }

@@ -58,7 +58,7 @@ existing run, which it neither renews nor closes.`,
 		if flags.Changed("serve-sock") {
 			env := sidecar.ClientFromEnv()
 			run.Sidecar = &supervisor.Sidecar{Address: *address, Token: env.Token, AdmissionToken: env.AdmissionToken}
-			if err := sidecar.CheckAddress(*address); err != nil {
+			if _, err := sidecar.CheckAddress(*address); err != nil {
 				return err
 			}
 		}

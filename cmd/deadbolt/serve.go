@@ -39,7 +39,7 @@ operator's secret. 'deadbolt run' needs no server: each run has its own socket.`
 func serve(cmd *cobra.Command, bind string) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	bind, err := sidecar.ExpandAddress(bind)
+	bind, err := sidecar.CheckAddress(bind)
 	if err != nil {
 		return err
 	}

@@ -18,38 +18,26 @@ const (
 	Cursor Host = "cursor"
 )
 
+// hosts gives each product's name, and what it calls the moment before a tool runs.
+var hosts = map[Host]struct{ title, event string }{
+	Claude: {"Claude Code", "PreToolUse"},
+	Codex:  {"Codex", "PreToolUse"},
+	Gemini: {"Gemini CLI", "BeforeTool"},
+	Cursor: {"Cursor", "preToolUse"},
+}
+
 // ParseHost returns the host of that name.
 func ParseHost(name string) (Host, error) {
-	switch host := Host(name); host {
-	case Claude, Codex, Gemini, Cursor:
-		return host, nil
+	if _, known := hosts[Host(name)]; !known {
+		return "", fmt.Errorf("unknown host %q: want claude, codex, gemini or cursor", name)
 	}
-	return "", fmt.Errorf("unknown host %q: want claude, codex, gemini or cursor", name)
+	return Host(name), nil
 }
 
 // Title returns the name of the host's product.
-func (h Host) Title() string {
-	switch h {
-	case Claude:
-		return "Claude Code"
-	case Codex:
-		return "Codex"
-	case Gemini:
-		return "Gemini CLI"
-	}
-	return "Cursor"
-}
+func (h Host) Title() string { return hosts[h].title }
 
-// eventName is what the host calls the moment before a tool runs.
-func (h Host) eventName() string {
-	switch h {
-	case Gemini:
-		return "BeforeTool"
-	case Cursor:
-		return "preToolUse"
-	}
-	return "PreToolUse"
-}
+func (h Host) eventName() string { return hosts[h].event }
 
 type object = map[string]any
 
@@ -65,23 +53,20 @@ func (h Host) allow() []byte {
 // deny must gain no other member: Codex takes one that it does not know for a
 // failure of the hook, and runs the call.
 func (h Host) deny(reason string) []byte {
-	switch h {
-	case Gemini:
-		return encode(object{"decision": "deny", "reason": reason})
-	case Cursor:
-		return encode(object{"permission": "deny", "user_message": reason, "agent_message": reason})
-	}
-	return encode(object{"hookSpecificOutput": object{
+	answer := object{"hookSpecificOutput": object{
 		"hookEventName":            h.eventName(),
 		"permissionDecision":       "deny",
 		"permissionDecisionReason": reason,
-	}})
-}
-
-func encode(v object) []byte {
-	line, err := json.Marshal(v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	}}
+	switch h {
+	case Gemini:
+		answer = object{"decision": "deny", "reason": reason}
+	case Cursor:
+		answer = object{"permission": "deny", "user_message": reason, "agent_message": reason}
+	}
+	line, err := json.Marshal(answer, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
-		panic(err) // v holds only strings
+		panic(err) // it holds only strings
 	}
 	return append(line, '\n')
 }

@@ -77,7 +77,7 @@ func TestALaterKillFindsTheSurvivors(t *testing.T) {
 	check(t, err)
 	var report outcome.Report
 	protocol.AddStop(&report, procgroup.Subreaper, procgroup.Result{Survivors: []procgroup.Process{{Identity: id}}})
-	recorder.New(e, &rungate.Gate{Gate: sidecar.Local{Gate: gate}, Owner: rungate.OwnerOf(gate)}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
+	recorder.New(e, &rungate.Gate{Gate: sidecar.Local(gate, 0), Owner: rungate.OwnerOf(gate)}).Conclude(&report, protocol.Ending{Reason: outcome.Killed})
 
 	_, _ = Kill(t.Context(), gate.Paths(), outcome.Target{All: true, Now: true}) // with no keeper there is no proof
 	if err := orphan.Wait(); err == nil {

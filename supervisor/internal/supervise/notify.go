@@ -29,7 +29,7 @@ func (s *supervision) notify(context.Context) error {
 	var notifiers sync.WaitGroup
 	defer notifiers.Wait()
 	slots := make(chan struct{}, notifiersAtOnce)
-	notices, _ := s.gate.Changes(s.work, s.ID) // without them the safety net still works
+	notices, _ := s.gate.Watch(s.work, s.ID) // without them the safety net still works
 	told := map[string]bool{}
 	for {
 		pending, err := s.gate.Inbox(s.work, s.ID)

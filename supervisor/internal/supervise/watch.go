@@ -28,7 +28,7 @@ func (s *supervision) look(ctx context.Context, answer chan<- error) error {
 // watch follows the run's standing, whoever changes it. It goes on through the
 // grace, which a kill from another host may cut short.
 func (s *supervision) watch(context.Context) error {
-	changes, _ := s.gate.Changes(s.grace, s.ID) // without them the ticker still works
+	changes, _ := s.gate.Watch(s.grace, s.ID) // without them the ticker still works
 	ticker := time.NewTicker(protocol.SafetyNet)
 	defer ticker.Stop()
 	// On a fleet, nobody else may ever come to this host to record late outcomes.
