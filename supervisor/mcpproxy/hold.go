@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -25,12 +25,28 @@ var errCancelled = errors.New("the client cancelled the call")
 // cancelled. MCP forbids an answer to it.
 func isCancelled(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errCancelled) }
 
+// heldCall is a call that waits for an operator, or did until done closed.
+type heldCall struct {
+	id     jsontext.Value
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+}
+
 // hold waits for an operator's answer to a call that was just denied, without
 // holding up other messages.
 func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decision) {
-	p.holding.Add(1)
-	started := p.held.start(p.forwarding, m.ID, func(ctx context.Context) {
-		defer p.holding.Done()
+	p.held = slices.DeleteFunc(p.held, func(held heldCall) bool { return isClosed(held.done) })
+	if len(p.held) == maxHeldCalls {
+		denial.Note = fmt.Sprintf("the proxy holds at most %d calls; retry once request %s is approved", maxHeldCalls, denial.RequestID)
+		p.answer(m, denied(m.Request, call, denial))
+		return
+	}
+	ctx, cancel := context.WithCancelCause(p.forwarding)
+	done := make(chan struct{})
+	p.held = append(p.held, heldCall{m.ID.Clone(), cancel, done}) // a copy, so that the rest of its line can be freed
+	p.holding.Go(func() {
+		defer close(done)
+		defer cancel(nil)
 		decision, err := p.await(ctx, call, denial)
 		if decision.Allowed {
 			p.forward(ctx, m, decision)
@@ -51,55 +67,13 @@ func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decis
 			p.answer(m, denied(m.Request, call, decision))
 		}
 	})
-	if !started {
-		p.holding.Done()
-		denial.Note = fmt.Sprintf("the proxy holds at most %d calls; retry once request %s is approved", maxHeldCalls, denial.RequestID)
-		p.answer(m, denied(m.Request, call, denial))
-	}
 }
 
-// heldCalls are the calls that wait for an operator.
-type heldCalls struct {
-	mu    sync.Mutex
-	calls map[*heldCall]struct{}
-}
-
-type heldCall struct {
-	id     jsontext.Value
-	cancel context.CancelCauseFunc
-}
-
-// start runs wait in a goroutine, with a context that ends if the client cancels
-// the call. It reports false if too many calls are held.
-func (h *heldCalls) start(ctx context.Context, id jsontext.Value, wait func(context.Context)) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.calls) == maxHeldCalls {
-		return false
-	}
-	if h.calls == nil {
-		h.calls = map[*heldCall]struct{}{}
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	call := &heldCall{id, cancel}
-	h.calls[call] = struct{}{}
-	go func() {
-		defer cancel(nil)
-		wait(ctx)
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.calls, call)
-	}()
-	return true
-}
-
-// cancel ends the wait of the calls with this id.
-func (h *heldCalls) cancel(id jsontext.Value) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for call := range h.calls {
-		if call.id != nil && mcpwire.ValidID(id) && keyOf(call.id) == keyOf(id) {
-			call.cancel(errCancelled)
+// cancelHeld ends the wait of the calls with this id.
+func (p *proxy) cancelHeld(id jsontext.Value) {
+	for _, held := range p.held {
+		if held.id != nil && mcpwire.ValidID(id) && keyOf(held.id) == keyOf(id) {
+			held.cancel(errCancelled)
 		}
 	}
 }

@@ -3,7 +3,8 @@
 // [Serve] is the whole of deadbolt mcp-proxy. It starts the server as a
 // supervised tree, asks the gate about each tools/call, and passes every allowed
 // message on byte for byte. A denied call gets a tool result that tells the model
-// why. [Config] says which run the server belongs to.
+// why. [Config] says which run the server belongs to, and [ReadGrants] reads the
+// grants of the tools whose calls are admitted as exact actions.
 package mcpproxy
 
 import (
@@ -65,7 +66,7 @@ type proxy struct {
 	warnings       chan error
 	client, server lineWriter
 	inFlight       inFlight
-	held           heldCalls
+	held           []heldCall // only the client's reader uses it
 	absence        absence
 	ownRequests    sync.Map        // idKey to chan []byte, for the requests that the proxy itself makes of the server
 	checkedTools   map[string]bool // see checkLimits; only the client's reader uses it

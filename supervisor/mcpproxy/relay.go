@@ -52,7 +52,7 @@ func (p *proxy) handle(ctx context.Context, line []byte) {
 		_ = p.checkLimits(m) // only so that a misspelt limit shows before the first call
 		p.forward(ctx, m, admission.Decision{})
 	case m.Method == mcpwire.Cancelled:
-		p.held.cancel(m.Cancels)
+		p.cancelHeld(m.Cancels)
 		p.forward(ctx, m, admission.Decision{})
 		p.inFlight.remove(m.Cancels)
 	default:
