@@ -70,13 +70,10 @@ func (c credentials) newList() *cobra.Command {
 			return sayJSON(cmd, credentialRows(list))
 		}
 		for _, issued := range list {
-			err := say(cmd, "%s=%s agent=%s expires_at=%s revoked_at=%s",
+			err = confirm(cmd, err, "%s=%s agent=%s expires_at=%s revoked_at=%s",
 				c.word, issued.ID, issued.Run, secondsOrDash(issued.ExpiresAt), secondsOrDash(issued.RevokedAt))
-			if err != nil {
-				return err
-			}
 		}
-		return nil
+		return err
 	})
 }
 

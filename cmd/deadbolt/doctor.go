@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"runtime"
 	"text/tabwriter"
 
@@ -20,33 +21,28 @@ type diagnosis struct {
 }
 
 func newDoctor() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say which containment this host gives and why, and check the store",
 		Long: `Say which containment this host gives and why, and check the store. It makes no
 store, and fails if a run could not be started.`,
 		Example: "  deadbolt doctor",
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			supervisor.SuspendSafely()
 			d := diagnosis{buildVersion(), control.Diagnose(cmd.Context())}
-			if asJSON {
-				err = sayJSON(cmd, d)
-			} else {
-				err = d.print(cmd)
-			}
+			err := show(cmd, d, nil, printDiagnosis)
 			if err == nil && !d.OK() {
 				return exitError{status: exitFailure}
 			}
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().Bool("json", false, "print JSON")
 	return cmd
 }
 
-func (d *diagnosis) print(cmd *cobra.Command) error {
-	out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+func printDiagnosis(w io.Writer, d diagnosis) error {
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(out, "version\t%s, %s/%s\n", d.Version, runtime.GOOS, runtime.GOARCH)
 	switch {
 	case d.Proves:

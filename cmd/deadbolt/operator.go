@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -123,6 +124,18 @@ func confirm(cmd *cobra.Command, err error, format string, args ...any) error {
 		return err
 	}
 	return say(cmd, format, args...)
+}
+
+// show returns the error of a lookup, or else prints its value: as JSON under
+// --json, and otherwise with text.
+func show[T any](cmd *cobra.Command, value T, err error, text func(io.Writer, T) error) error {
+	if err != nil {
+		return err
+	}
+	if switchedOn(cmd, "json") {
+		return sayJSON(cmd, value)
+	}
+	return text(cmd.OutOrStdout(), value)
 }
 
 // sayJSON prints value as one line that is safe on a terminal.

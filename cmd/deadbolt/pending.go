@@ -8,7 +8,6 @@ import (
 )
 
 func newPending() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "pending [REQUEST]",
 		Short: "List the calls that wait for approval, or show one whole",
@@ -21,24 +20,14 @@ direction characters are escaped.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRequests,
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().Bool("json", false, "print JSON")
 	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		if len(args) == 0 {
 			requests, err := gate.Inbox(cmd.Context(), "")
-			if err != nil {
-				return err
-			} else if asJSON {
-				return sayJSON(cmd, requests)
-			}
-			return layout.Requests(cmd.OutOrStdout(), requests)
+			return show(cmd, requests, err, layout.Requests)
 		}
 		request, err := gate.InboxRequest(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		} else if asJSON {
-			return sayJSON(cmd, request)
-		}
-		return layout.Request(cmd.OutOrStdout(), request)
+		return show(cmd, request, err, layout.Request)
 	})
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,7 +12,6 @@ import (
 )
 
 func newReport() *cobra.Command {
-	var all, asJSON bool
 	since := durationValue(24 * time.Hour)
 	cmd := &cobra.Command{
 		Use:   "report [RUN]",
@@ -24,19 +24,14 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 	}
 	filter := addSelectFlags(cmd)
 	cmd.Flags().Var(&since, "since", "cover the runs that were live within this long")
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "leave nothing out to fit a screen")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print all of it as JSON")
+	all := cmd.Flags().BoolP("all", "a", false, "leave nothing out to fit a screen")
+	cmd.Flags().Bool("json", false, "print all of it as JSON")
 	return withRun(cmd, func(gate *admission.Gate, id string) error {
 		filter.Under = id
 		if id == "" || cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-time.Duration(since))
 		}
 		d, err := digest.Make(cmd.Context(), gate, *filter)
-		if err != nil {
-			return err
-		} else if asJSON {
-			return sayJSON(cmd, d)
-		}
-		return layout.Report(cmd.OutOrStdout(), d, all)
+		return show(cmd, d, err, func(w io.Writer, d *digest.Digest) error { return layout.Report(w, d, *all) })
 	})
 }

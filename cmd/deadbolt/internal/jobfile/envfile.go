@@ -41,29 +41,16 @@ func Variables(files, items []string) ([]string, error) {
 // quotes is taken as it stands; in double quotes \n, \t, \r, \", \$ and \\ are
 // escapes. Both may span lines. Nothing is expanded. A line that would most
 // likely be misread is refused, and no error repeats a value.
-func ReadEnv(path string) ([]string, error) {
+func ReadEnv(path string) (pairs []string, err error) {
 	data, err := readText(path)
 	if err != nil {
 		return nil, err
 	}
-	pairs, line, err := parseEnv(string(data))
-	if err != nil {
-		return nil, fmt.Errorf("%s:%d: %w", path, line, err)
-	}
-	return pairs, nil
-}
-
-func validName(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return r != '_' && r != '.' && r != '-' && (r < '0' || r > '9') && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z')
-	})
-}
-
-func parseEnv(whole string) (pairs []string, line int, err error) {
+	whole := string(data)
 	for rest := whole; ; {
 		rest = strings.TrimLeftFunc(rest, unicode.IsSpace)
 		if rest == "" {
-			return pairs, 0, nil
+			return pairs, nil
 		}
 		if rest[0] == '#' {
 			_, rest, _ = strings.Cut(rest, "\n")
@@ -71,10 +58,16 @@ func parseEnv(whole string) (pairs []string, line int, err error) {
 		}
 		pair, after, err := readPair(rest)
 		if err != nil {
-			return nil, 1 + strings.Count(strings.TrimSuffix(whole, rest), "\n"), err
+			return nil, fmt.Errorf("%s:%d: %w", path, 1+strings.Count(strings.TrimSuffix(whole, rest), "\n"), err)
 		}
 		pairs, rest = append(pairs, pair), after
 	}
+}
+
+func validName(name string) bool {
+	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
+		return r != '_' && r != '.' && r != '-' && (r < '0' || r > '9') && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z')
+	})
 }
 
 func readPair(text string) (pair, rest string, err error) {
