@@ -10,6 +10,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // clockFile names a file whose words move the clocks of every process of a test
@@ -47,11 +48,11 @@ func TestClockChanges(t *testing.T) {
 		name, event string
 		deadline    time.Duration
 		sleep       string
-		want        Reason
+		want        outcome.Reason
 	}{
-		{"sleep counts towards the deadline", "slept", 10 * time.Minute, "20", DeadlinePassed},
-		{"sleep does not cost the lease", "slept", 0, "1.5", Completed},
-		{"setting the clock back adds nothing", "back", 4 * time.Second, "20", DeadlinePassed},
+		{"sleep counts towards the deadline", "slept", 10 * time.Minute, "20", outcome.DeadlinePassed},
+		{"sleep does not cost the lease", "slept", 0, "1.5", outcome.Completed},
+		{"setting the clock back adds nothing", "back", 4 * time.Second, "20", outcome.DeadlinePassed},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			dir := t.TempDir()

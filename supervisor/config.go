@@ -109,7 +109,7 @@ type Config struct {
 	Report *os.File
 
 	// Detach makes the run independent of this process and its terminal. Its
-	// output goes to a log; see [Logs].
+	// output goes to a log; see control.Logs.
 	Detach bool
 	// Dedicated says that this process exists only for this run and starts no
 	// other children. It then relays signals and job control, lets go of the

@@ -13,6 +13,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // NoHooks is the [Config.Hooks] that installs nothing.
@@ -111,9 +112,9 @@ func (c *Config) checkStarter(ctx context.Context) agents.Starter {
 			Stdin: streams[0], Stdout: streams[1], Stderr: streams[2],
 		})
 		return func(linger time.Duration) (string, error) {
-			defer time.AfterFunc(linger, func() { check.Stop(Killed) }).Stop()
+			defer time.AfterFunc(linger, func() { check.Stop(outcome.Killed) }).Stop()
 			report, err := check.Wait()
-			if report.Reason == Completed || report.Reason == Killed {
+			if report.Reason == outcome.Completed || report.Reason == outcome.Killed {
 				return "", err
 			}
 			return string(report.Reason), err

@@ -2,7 +2,8 @@
 // it that when either ends, so does the other.
 //
 // Begin with [Run], or with [Start] to keep hold of the job. [Kill] and package
-// control act on runs that any process started.
+// control act on runs that any process started. Package outcome has the reasons and
+// exit statuses that a [Report] gives.
 //
 // A run has two helper processes, each of which stops the tree if the other is
 // lost:
@@ -29,6 +30,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/guard"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func init() { guard.TakeOver() }
@@ -60,7 +62,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 // Start returns once the command runs. If ctx ends, the run is killed.
 //
 // The error is a [*procgroup.StartError] if the command cannot be executed, and
-// an [*admission.Error] if the gate refused. See also [ExitStatus].
+// an [*admission.Error] if the gate refused. See also [outcome.ExitStatus].
 func Start(ctx context.Context, cfg Config) (*Job, error) {
 	tty := terminal.Open()
 	p, err := makePlan(ctx, cfg, tty)
@@ -112,19 +114,19 @@ func (j *Job) Client() *sidecar.Client {
 }
 
 // Stop begins a stop for the given reason, unless one has begun.
-func (j *Job) Stop(reason Reason) {
+func (j *Job) Stop(reason outcome.Reason) {
 	j.send(protocol.Order{Stop: &protocol.Ending{Reason: reason, Signal: syscall.SIGTERM}})
 }
 
 // Stopping is closed once the gate is closed and the tree is being stopped.
 func (j *Job) Stopping() <-chan struct{} { return j.stopping }
 
-// Wait returns the report once the run has ended. The error is [ErrUnconfirmed]
-// unless [Report.Stopped]. A command that fails is not an error.
+// Wait returns the report once the run has ended. The error is [outcome.ErrUnconfirmed]
+// unless [outcome.Report.Stopped]. A command that fails is not an error.
 func (j *Job) Wait() (Report, error) {
 	<-j.done
 	if !j.report.Stopped() {
-		return j.report, ErrUnconfirmed
+		return j.report, outcome.ErrUnconfirmed
 	}
 	return j.report, nil
 }
@@ -150,7 +152,7 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 		select {
 		case <-cancelled:
 			cancelled = nil
-			go j.Stop(Killed)
+			go j.Stop(outcome.Killed)
 		case sig := <-relay.signals:
 			relay.signal(sig.(syscall.Signal))
 		case u, open := <-updates:

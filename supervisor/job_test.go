@@ -18,6 +18,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func config(t *testing.T, script string) supervisor.Config {
@@ -61,7 +62,7 @@ func start(ctx context.Context, t *testing.T, cfg supervisor.Config) running {
 }
 
 // ends checks the report, and that no process holds the job's output open.
-func (r running) ends(reason supervisor.Reason, status int) supervisor.Report {
+func (r running) ends(reason outcome.Reason, status int) supervisor.Report {
 	r.t.Helper()
 	report, err := r.Wait()
 	if err != nil || report.Reason != reason || report.ExitCode != status {
@@ -94,7 +95,7 @@ func TestContextKillsTheRun(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	job := start(ctx, t, config(t, stubborn))
 	cancel()
-	job.ends(supervisor.Killed, supervisor.ExitStopped)
+	job.ends(outcome.Killed, outcome.ExitStopped)
 }
 
 func TestLibraryKillStopsTheTree(t *testing.T) {
@@ -102,11 +103,11 @@ func TestLibraryKillStopsTheTree(t *testing.T) {
 	job := start(t.Context(), t, cfg)
 	_, err := open(t, cfg.Store).Kill(t.Context(), job.ID())
 	must(t, err)
-	job.ends(supervisor.Killed, supervisor.ExitStopped)
+	job.ends(outcome.Killed, outcome.ExitStopped)
 }
 
 func TestLosingOneHelperLeaksNothing(t *testing.T) {
-	for victim, reason := range []supervisor.Reason{supervisor.SupervisorLost, supervisor.GuardLost} {
+	for victim, reason := range []outcome.Reason{outcome.SupervisorLost, outcome.GuardLost} {
 		t.Run(string(reason), func(t *testing.T) {
 			job := start(t.Context(), t, config(t, stubborn))
 			pid, _ := strconv.Atoi(job.line)
@@ -118,7 +119,7 @@ func TestLosingOneHelperLeaksNothing(t *testing.T) {
 				}
 			}
 			must(t, helper.Signal(syscall.SIGKILL))
-			job.ends(reason, supervisor.ExitStopped)
+			job.ends(reason, outcome.ExitStopped)
 		})
 	}
 }
@@ -127,7 +128,7 @@ func TestTheCallersOtherChildrenAreLeftAlone(t *testing.T) {
 	cfg := config(t, `sleep 20 & echo`)
 	other := exec.Command("sh", "-c", "exit 9")
 	must(t, other.Start())
-	start(t.Context(), t, cfg).ends(supervisor.Completed, 0)
+	start(t.Context(), t, cfg).ends(outcome.Completed, 0)
 	if _ = other.Wait(); other.ProcessState.ExitCode() != 9 {
 		t.Errorf("the other child: %v", other.ProcessState)
 	}
@@ -186,7 +187,7 @@ func TestAttachFollowsARunWithoutClosingIt(t *testing.T) {
 	}
 	_, err := gate.Supervision().Claim(t.Context(), admission.Claim{ID: cfg.ID})
 	must(t, err)
-	start(t.Context(), t, cfg).ends(supervisor.Completed, 0)
+	start(t.Context(), t, cfg).ends(outcome.Completed, 0)
 
 	cfg.Command[2] = stubborn
 	first, second := start(t.Context(), t, cfg), start(t.Context(), t, cfg)
@@ -194,8 +195,8 @@ func TestAttachFollowsARunWithoutClosingIt(t *testing.T) {
 	if err != nil || len(stop.Trees) != 2 {
 		t.Errorf("stop = %+v, %v", stop, err)
 	}
-	first.ends(supervisor.Killed, supervisor.ExitStopped)
-	second.ends(supervisor.Killed, supervisor.ExitStopped)
+	first.ends(outcome.Killed, outcome.ExitStopped)
+	second.ends(outcome.Killed, outcome.ExitStopped)
 }
 
 func TestAHurryThroughTheStoreCutsTheGraceShort(t *testing.T) {
@@ -207,7 +208,7 @@ func TestAHurryThroughTheStoreCutsTheGraceShort(t *testing.T) {
 	must(t, err)
 	<-job.Stopping()
 	must(t, gate.Supervision().Hurry(t.Context(), job.ID()))
-	if report := job.ends(supervisor.Killed, supervisor.ExitStopped); report.Signal != "SIGKILL" {
+	if report := job.ends(outcome.Killed, outcome.ExitStopped); report.Signal != "SIGKILL" {
 		t.Errorf("the command was left to finish: %+v", report)
 	}
 }
@@ -226,7 +227,7 @@ func TestAMissingInterpreterIsNamedAsTheCause(t *testing.T) {
 	// A child writes it: a descriptor of ours could be held by another test's fork.
 	must(t, exec.Command("sh", "-c", `printf '#!/bin/sh\r\n' >"$0"; chmod +x "$0"`, cfg.Command[0]).Run())
 	_, err := supervisor.Start(t.Context(), cfg)
-	if supervisor.ExitStatus(err) != supervisor.ExitNotFound || !strings.Contains(err.Error(), "CRLF") {
+	if outcome.ExitStatus(err) != outcome.ExitNotFound || !strings.Contains(err.Error(), "CRLF") {
 		t.Errorf("Start: %v", err)
 	}
 }

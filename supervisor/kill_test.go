@@ -8,6 +8,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func TestKillWithZeroPathsStopsTheTreeWhileTheStoreIsLocked(t *testing.T) {
@@ -26,7 +27,7 @@ func TestKillWithZeroPathsStopsTheTreeWhileTheStoreIsLocked(t *testing.T) {
 	}
 	defer gate.Close()
 
-	killed := make(chan supervisor.Stop, 1)
+	killed := make(chan outcome.Stop, 1)
 	err = gate.Supervision().Hold(ctx, func() {
 		go func() {
 			stop, _ := supervisor.Kill(ctx, admission.Paths{}, supervisor.Target{ID: job.ID()}) // it may not get the lock in time

@@ -8,6 +8,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func TestStartRefusesALimitThatCannotBind(t *testing.T) {
@@ -49,7 +50,7 @@ func TestAnAttachedCommandIsAdmittedAsItsTool(t *testing.T) {
 			t.Errorf("as %s: %v", tool, err)
 		}
 	}
-	owner.Stop(supervisor.Killed)
+	owner.Stop(outcome.Killed)
 	if _, err := owner.Wait(); err != nil {
 		t.Error(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/terminal"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // A relay stands in for the command towards whoever started a dedicated
@@ -69,11 +70,11 @@ func (r *relay) started(tree procgroup.Handle) {
 func (r *relay) signal(sig syscall.Signal) {
 	switch sig {
 	case syscall.SIGTERM, syscall.SIGHUP:
-		r.send(protocol.Order{Stop: &protocol.Ending{Reason: Signalled, Signal: sig}})
+		r.send(protocol.Order{Stop: &protocol.Ending{Reason: outcome.Signalled, Signal: sig}})
 	case syscall.SIGINT, syscall.SIGQUIT:
 		switch {
 		case r.group == 0: // the command may not have been there to get it
-			r.send(protocol.Order{Stop: &protocol.Ending{Reason: Signalled, Signal: sig}})
+			r.send(protocol.Order{Stop: &protocol.Ending{Reason: outcome.Signalled, Signal: sig}})
 		case !r.shared:
 			r.send(protocol.Order{GroupSignal: sig})
 		case !r.tty.Foreground(): // so it was not typed
@@ -164,7 +165,7 @@ func (r *relay) finish(report Report) {
 	if !r.shared {
 		r.tty.Pass(r.group, syscall.Getpgrp())
 	}
-	if report.Reason != Completed || report.Signal != "" {
+	if report.Reason != outcome.Completed || report.Signal != "" {
 		r.tty.Restore()
 	}
 }

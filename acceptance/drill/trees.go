@@ -15,7 +15,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/hostile"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // treeSteps drills the containment that deadbolt run would choose, with every
@@ -56,7 +56,7 @@ func treeSteps(o Options) (steps []step) {
 		// On a busy host a short deadline can pass before the tree has formed.
 		for deadline := 500 * time.Millisecond; deadline < stepLimit/2; deadline *= 3 {
 			t := &trial{Options: o, ctx: ctx, dir: filepath.Join(dir, deadline.String()), containment: containment}
-			err = t.run(hostile.Together(proves), deadline, func(t *trial) error { return t.ends(supervisor.ExitDeadline) })
+			err = t.run(hostile.Together(proves), deadline, func(t *trial) error { return t.ends(outcome.ExitDeadline) })
 			if !errors.Is(err, hostile.ErrEarlyEnd) {
 				break
 			}
@@ -155,7 +155,7 @@ func (t *trial) kill() error {
 	if t.line.Held() {
 		return errors.New("a process outlived deadbolt kill")
 	}
-	return t.ends(supervisor.ExitStopped)
+	return t.ends(outcome.ExitStopped)
 }
 
 func (t *trial) ends(status int) error {
@@ -191,5 +191,5 @@ func (t *trial) loseSupervisor() error {
 	if err := parent.Signal(syscall.SIGKILL); err != nil {
 		return err
 	}
-	return t.ends(supervisor.ExitStopped)
+	return t.ends(outcome.ExitStopped)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func newKill() *cobra.Command {
@@ -102,7 +103,7 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 }
 
 // printHosts prints a line for each host, and under it the runs that need attention.
-func printHosts(stderr io.Writer, stop supervisor.Stop) {
+func printHosts(stderr io.Writer, stop outcome.Stop) {
 	for _, host := range stop.Hosts() {
 		line := fmt.Sprintf("host %s: %s, %s", admission.Printable(host.Name), host.State, digest.Count(host.Runs, "run", "runs"))
 		if !host.StopsBy.IsZero() {

@@ -16,6 +16,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/jobfile"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func newRun() *cobra.Command {
@@ -72,7 +73,7 @@ the job file or an environment file.`,
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := prepare(args); err != nil {
-			return exitError{supervisor.ExitFailed, err}
+			return exitError{outcome.ExitFailed, err}
 		}
 		notices := cmd.ErrOrStderr()
 		if *quiet {
@@ -108,7 +109,7 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 	}
 	job, err := supervisor.Start(cmd.Context(), cfg)
 	if err != nil {
-		return exitError{supervisor.ExitStatus(err), err}
+		return exitError{outcome.ExitStatus(err), err}
 	}
 	if cfg.Detach {
 		fmt.Fprintln(cmd.OutOrStdout(), job.ID())
@@ -119,7 +120,7 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 	if err != nil {
 		notices = cmd.ErrOrStderr()
 	}
-	if err != nil || report.Reason != supervisor.Completed || report.ProcessesStopped > 0 {
+	if err != nil || report.Reason != outcome.Completed || report.ProcessesStopped > 0 {
 		fmt.Fprintln(notices, "deadbolt:", report.Summary())
 	}
 	printTroubles(cmd.ErrOrStderr(), report)

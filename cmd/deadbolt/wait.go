@@ -10,8 +10,8 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 func newWait() *cobra.Command {
@@ -28,14 +28,14 @@ works after the end too. If the run is lost, the status is 125.`,
 		if _, coded := errors.AsType[codedError](err); coded {
 			return err
 		} else if err != nil {
-			return exitError{supervisor.ExitFailed, err}
+			return exitError{outcome.ExitFailed, err}
 		}
 		if *asJSON {
 			if err := sayJSON(cmd, report); err != nil {
 				return err
 			}
 		}
-		if report.Reason != supervisor.Completed || !report.Stopped() {
+		if report.Reason != outcome.Completed || !report.Stopped() {
 			printStops(cmd.ErrOrStderr(), report)
 		}
 		printTroubles(cmd.ErrOrStderr(), report)

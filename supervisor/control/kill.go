@@ -194,10 +194,8 @@ func (k *killing) commit() (admission.Killed, error) {
 		return admission.Killed{}, err
 	case k.target.Halt:
 		return gate.Halt(k.ctx, k.target.HaltReason)
-	case k.target.Selection():
+	case k.target.All || k.target.Selection():
 		return gate.KillWhere(k.ctx, k.target.Filter())
-	case k.target.All:
-		return gate.KillWhere(k.ctx, admission.Filter{})
 	}
 	return gate.Kill(k.ctx, k.id)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // A Finding is something that an operator should know or do.
@@ -93,7 +94,7 @@ func (d *Digest) examine(r Run, run admission.Run) {
 	}
 	switch {
 	case r.EndedAt.IsZero():
-	case report.Reason == supervisor.LaunchFailed || r.Reason == admission.ReasonRefused:
+	case report.Reason == outcome.LaunchFailed || r.Reason == admission.ReasonRefused:
 		note(Failed, "did not start%s", inBrackets(report.Detail))
 	case r.Reason == admission.ReasonCompleted:
 		if report.ExitCode != 0 && report.Stopped() {

@@ -12,6 +12,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // serverExited is the code for a server that ended while its run was live.
@@ -138,12 +139,12 @@ func (p *proxy) stopServer(ctx context.Context, s *server, relayed <-chan struct
 		case <-s.Stopping():
 			return false
 		case <-ctx.Done():
-			s.Stop(supervisor.Signalled)
+			s.Stop(outcome.Signalled)
 			return false
 		case <-time.After(wait):
 		}
 		if !p.inFlight.hasCalls() || isClosed(relayed) || time.Now().After(limit) {
-			s.Stop(supervisor.Completed)
+			s.Stop(outcome.Completed)
 			return true
 		}
 	}
@@ -155,16 +156,16 @@ func (p *proxy) judge(report supervisor.Report, forced bool) (code string, err e
 		return serverExited, &admission.Error{Code: serverExited, Message: "the server " + how}
 	}
 	switch report.Reason {
-	case supervisor.Completed:
+	case outcome.Completed:
 		if !forced && report.ExitCode != 0 {
 			return failed(fmt.Sprintf("exited with status %d; its own messages are above", report.ExitCode))
 		}
 		return serverExited, nil
-	case supervisor.Signalled:
+	case outcome.Signalled:
 		return serverExited, nil
-	case supervisor.SupervisorLost, supervisor.GuardLost:
+	case outcome.SupervisorLost, outcome.GuardLost:
 		return failed("was stopped, because its supervisor was lost")
-	case supervisor.DeadlinePassed, supervisor.LeaseExpired:
+	case outcome.DeadlinePassed, outcome.LeaseExpired:
 		code = string(report.Reason)
 	default:
 		code = string(admission.CodeKilled)

@@ -1,6 +1,5 @@
 // Package outcome describes how runs end: the [Report] of one run, and the
-// [Target] and [Stop] of a kill. It holds data only. Package supervisor has the
-// same types under the same names.
+// [Target] and [Stop] of a kill. It holds data only.
 package outcome
 
 import (
@@ -101,13 +100,14 @@ func DecodeReport(data []byte) (r Report, err error) {
 	return r, err
 }
 
+// Encode returns r as one line of JSON, without the newline.
 func (r Report) Encode() []byte {
 	// Process names are bytes. Nothing else here can fail to marshal.
 	data, _ := json.Marshal(r, jsontext.AllowInvalidUTF8(true))
 	return data
 }
 
-// ExitStatus returns the status that stands for an error from [Start].
+// ExitStatus returns the status that stands for an error from supervisor.Start.
 func ExitStatus(err error) int {
 	start, ok := errors.AsType[*procgroup.StartError](err)
 	switch {

@@ -85,8 +85,10 @@ type Target struct {
 	Forget bool
 }
 
+// Filter returns the target's selection. Without one, it takes every run.
 func (t Target) Filter() admission.Filter { return admission.Filter{Host: t.Host, Labels: t.Labels} }
 
+// Selection reports whether the target goes by host or labels.
 func (t Target) Selection() bool { return t.Host != "" || len(t.Labels) > 0 }
 
 // A Stop is what a kill did.

@@ -102,7 +102,7 @@ func (s *supervision) acknowledge(link *launch.Link, e event) {
 	s.post(e)
 	select {
 	case <-e.handled:
-	case <-s.finished.set:
+	case <-s.finished:
 	}
 	_ = link.Send(protocol.Reply{}) // the caller may have gone
 }

@@ -11,11 +11,11 @@ import (
 )
 
 // A phase is where a supervisor is in its life:
-
+//
 //	waiting → running → clearing → waiting → …
 //	   ↓
 //	finishing → done
-
+//
 // A tree leaves only through clearing, so nothing is reported as stopped before
 // Tree.Stop has returned. Once the run is to end, waiting lasts no time.
 type phase int

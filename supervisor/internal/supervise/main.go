@@ -72,7 +72,7 @@ func (s *supervision) serve(orders <-chan protocol.Order, signals <-chan os.Sign
 	var actors run.Group
 	actors.Add(func() error {
 		s.loop(orders, signals)
-		s.finished.release(s.report)
+		close(s.finished)
 		cancel()
 		return nil
 	}, func(err error) {

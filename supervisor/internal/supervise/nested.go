@@ -21,7 +21,9 @@ import (
 )
 
 // claimNested makes a child of the caller's run, whatever parent it asked for.
-func (s *supervision) claimNested(ctx context.Context, conn net.Conn, caller string, claim admission.Claim, wait time.Duration) (admission.Claimed, error) {
+func (s *supervision) claimNested(
+	ctx context.Context, conn net.Conn, caller string, claim admission.Claim, wait time.Duration,
+) (admission.Claimed, error) {
 	if s.work.Err() != nil {
 		return admission.Claimed{}, protocol.GateError(admission.CodeKilled, "the enclosing run "+s.ID+" is stopping")
 	}
@@ -29,7 +31,8 @@ func (s *supervision) claimNested(ctx context.Context, conn net.Conn, caller str
 	if err != nil {
 		return admission.Claimed{}, err
 	}
-	if claim.Owner, err = inner.Encode(); err != nil {
+	claim.Owner, err = inner.Encode()
+	if err != nil {
 		return admission.Claimed{}, err
 	}
 	claim.Parent, claim.Host = caller, inner.Host

@@ -40,9 +40,8 @@ func (s *supervision) listen() (tasks []task, err error) {
 // controlService takes stops and nested runs. It also opens the gate's socket and
 // enters the run in the registry, whose files are kept together.
 func (s *supervision) controlService() (control service, err error) {
-	s.record, err = registry.Publish(s.entry, s.JobUID(), s.gate.Store != nil)
-	s.peers.record = s.record
-	control.serve = func(ctx context.Context) error { return s.serveControl(ctx, s.record.Control) }
+	s.peers.record, err = registry.Publish(s.entry, s.JobUID(), s.gate.Store != nil)
+	control.serve = func(ctx context.Context) error { return s.serveControl(ctx, s.peers.record.Control) }
 	return control, err
 }
 
@@ -58,9 +57,11 @@ func (s *supervision) gateService() (gate service, err error) {
 	// Calls are denied from the moment that a stop is decided, without waiting for the store.
 	scope := &sidecar.Scope{Caller: s.peers.runOf, Stopping: s.work, ApprovalWait: s.peers.approvalWait}
 	server := sidecar.Server{Gate: s.gate.Store, Scope: scope}
-	gate.serve = func(ctx context.Context) error { return server.Serve(ctx, s.record.Gate) }
+	gate.serve = func(ctx context.Context) error { return server.Serve(ctx, s.peers.record.Gate) }
 	return gate, nil
 }
 
 // socket returns where the run's processes ask for admission.
-func (s *supervision) socket() string { return cmp.Or(s.Enclosing, s.recorder.Entry.GateSocket()) }
+func (s *supervision) socket() string {
+	return cmp.Or(s.Enclosing, s.recorder.Entry.GateSocket())
+}

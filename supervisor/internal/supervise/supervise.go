@@ -30,7 +30,6 @@ type supervision struct {
 	guard    protocol.Outbox
 	gate     *rungate.Gate
 	recorder *recorder.Recorder
-	record   *registry.Record
 	log      *logfile.Log // nil unless detached
 	secret   string
 	granted  time.Time // when the lease was asked for
@@ -45,9 +44,10 @@ type supervision struct {
 	sparers func() []sparer
 
 	// Safe for any goroutine.
-	peers             peers
-	spared            sparedRuns
-	stopped, finished latch
+	peers    peers
+	spared   sparedRuns
+	stopped  latch
+	finished chan struct{} // closed when the loop has ended
 	// unusedAllow is the id of the call that allowed a start which has not happened yet.
 	unusedAllow atomic.Pointer[string]
 	// active is the attempt that health and idle checks judge. It is nil while
@@ -78,7 +78,7 @@ func newSupervision(p *protocol.Plan, guard *launch.Link) *supervision {
 	s := &supervision{Plan: p, guard: protocol.Outbox{Link: guard}, report: p.NewReport(), events: make(chan event, 16)}
 	s.report.Proved = true // until something starts
 	s.stopped.set = make(chan struct{})
-	s.finished.set = make(chan struct{})
+	s.finished = make(chan struct{})
 	s.work, s.endWork = context.WithCancel(context.Background())
 	s.grace, s.endGrace = context.WithCancel(context.Background())
 	s.cleaning, s.endCleanup = context.WithCancelCause(context.Background())
@@ -102,7 +102,7 @@ func (l *latch) release(report outcome.Report) {
 func (s *supervision) post(e event) {
 	select {
 	case s.events <- e:
-	case <-s.finished.set:
+	case <-s.finished:
 	}
 }
 
@@ -241,7 +241,7 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 	if s.log != nil {
 		report.LogBytesDropped = s.log.Close()
 	}
-	s.record.Release()
+	s.peers.record.Release()
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
 	if s.OnStop != "" || len(s.Finally) > 0 {
@@ -256,7 +256,7 @@ func (s *supervision) publish() {
 	keepers := s.entry.Tree.Keepers
 	s.entry.Tree = s.current.Handle()
 	s.entry.Tree.Keepers = keepers
-	s.record.Update(s.entry)
+	s.peers.record.Update(s.entry)
 }
 
 // warn tells the user of a failure that does not end the run.
