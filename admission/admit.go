@@ -148,12 +148,8 @@ func (v *view) gather(req *attempt) (f facts, q *question, err error) {
 			return f, nil, err
 		}
 	}
-	run, err := v.lookup(req.Run)
+	f.line, err = v.ancestry(v.lookup(req.Run))
 	f.now = v.now
-	if run == nil {
-		return f, nil, err
-	}
-	f.line, err = v.lineage(run)
 	if err != nil || needsApproval(req, f.line) == nil {
 		return f, nil, err
 	}

@@ -242,7 +242,6 @@ func (t *txn) recordAdoption(run *store.Run, p Policy) {
 		t.setPolicy(run, p)
 	}
 	t.announce(run)
-	t.changes.Sync = true
 }
 
 // disclaim undoes a claim whose launch was denied, and keeps the evidence.

@@ -92,14 +92,11 @@ func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent,
 		return Spent{}, err
 	}
 	err = g.update(ctx, store.Routine, func(t *txn) error {
-		run, err := t.unkilled(id)
+		line, err := t.ancestry(t.unkilled(id))
 		if err != nil {
 			return err
 		}
-		line, err := t.lineage(run)
-		if err != nil {
-			return err
-		}
+		run := line[0]
 		if err := (Money(line[len(line)-1].Spent) + amount).Check("total spend"); err != nil {
 			return err
 		}
@@ -107,7 +104,6 @@ func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent,
 		capped := slices.DeleteFunc(line, func(r *store.Run) bool { return !capReached(r) })
 		t.pauseCapped(capped)
 		t.record(run, evidence.Spend, payload{Amount: &amount, BudgetPaused: idsOf(capped)})
-		t.changes.Sync = true
 		spent = Spent{Total: Money(run.OwnSpent), CapReached: len(capped) > 0}
 		return nil
 	})

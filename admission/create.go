@@ -92,7 +92,7 @@ func (t *txn) create(run, parent *store.Run) {
 	}
 	setLease(run, expires, t.now)
 	t.save(t.keep(run))
-	t.wake = append(t.wake, "") // nobody watches it yet but those who watch everything
+	t.changes.Wake = append(t.changes.Wake, "") // nobody watches it yet but those who watch everything
 
 	shown := publicRun(run, t.now)
 	lease := payload{

@@ -116,11 +116,7 @@ func (g *Gate) issueCredential(ctx context.Context, role Role, runID, id string,
 		return Credential{}, err
 	}
 	row := &store.Credential{ID: id, Hash: hashSecret(secret), Run: runID, Role: string(role)}
-	err := g.update(ctx, store.Urgent, func(t *txn) error {
-		run, err := t.existing(runID)
-		if err != nil {
-			return err
-		}
+	err := g.updateRun(ctx, store.Urgent, runID, func(t *txn, run *store.Run) error {
 		if role == RoleSupervisor && (run.Activity || run.Parent != "") {
 			return errorf(CodeBadRequest, "run %s is not a supervised root, so it cannot have a supervisor credential", runID)
 		}
@@ -135,7 +131,7 @@ func (g *Gate) issueCredential(ctx context.Context, role Role, runID, id string,
 		if ttl%time.Second == 0 {
 			row.Expires -= row.Expires % 1000
 		}
-		t.changes.Credentials, t.changes.Sync = []*store.Credential{row}, true
+		t.changes.Credentials = []*store.Credential{row}
 		issued := payload{CredentialID: id, ExpiresAt: new(ceilSeconds(row.Expires)), Scope: row.Role}
 		t.record(run, role.recordKind(evidence.CredentialIssue), issued)
 		return nil
@@ -170,7 +166,7 @@ func (o Operator) RevokeCredential(ctx context.Context, role Role, id string) er
 			return err
 		}
 		row.Revoked = cmp.Or(row.Revoked, t.now.Wall)
-		t.changes.Credentials, t.changes.Sync = []*store.Credential{row}, true
+		t.changes.Credentials = []*store.Credential{row}
 		t.record(run, role.recordKind(evidence.CredentialRevoke), payload{CredentialID: id, Scope: row.Role})
 		t.announce(run)
 		return nil

@@ -202,11 +202,7 @@ func (c *cursor) selects(v *view, r *store.Record) (bool, error) {
 	}
 	member, known := c.members[r.Run]
 	if !known {
-		run, err := v.existing(r.Run)
-		if err != nil {
-			return false, err
-		}
-		line, err := v.lineage(run)
+		line, err := v.ancestry(v.existing(r.Run))
 		if err != nil {
 			return false, err
 		}

@@ -45,7 +45,7 @@ func (t *txn) grant(run *store.Run, grant *store.Grant) error {
 	if old, err := t.Grant(run.ID, grant.Nonce); old != nil || err != nil {
 		return cmp.Or[error](err, errorf(CodeBadRequest, "run %s has had a grant with this nonce; make the action anew", run.ID))
 	}
-	t.saveGrant(grant)
+	t.changes.Grants = append(t.changes.Grants, grant)
 	t.record(run, evidence.ActionApprove, payload{
 		Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint, ExpiresAt: new(ceilSeconds(grant.Expires)),
 	})
@@ -55,13 +55,9 @@ func (t *txn) grant(run *store.Run, grant *store.Grant) error {
 
 func (t *txn) useGrant(run *store.Run, grant *store.Grant, callID string) {
 	grant.Used = t.now.Wall
-	t.saveGrant(grant)
+	t.changes.Grants = append(t.changes.Grants, grant)
 	used := payload{Tool: grant.Tool, Nonce: grant.Nonce, Fingerprint: grant.Fingerprint}
 	t.write(run, evidence.ActionConsume, used, store.Record{Note: callNote(callID, "")})
-}
-
-func (t *txn) saveGrant(grant *store.Grant) {
-	t.changes.Grants, t.changes.Sync = append(t.changes.Grants, grant), true
 }
 
 // RevokeAction withdraws a grant. It may be repeated, also after the grant was used.
@@ -69,11 +65,7 @@ func (o Operator) RevokeAction(ctx context.Context, id, nonce string) error {
 	if err := checkToken("nonce", nonce); err != nil {
 		return err
 	}
-	return o.gate.update(ctx, store.Urgent, func(t *txn) error {
-		run, err := t.existing(id)
-		if err != nil {
-			return err
-		}
+	return o.gate.updateRun(ctx, store.Urgent, id, func(t *txn, run *store.Run) error {
 		return t.revokeGrant(run, nonce)
 	})
 }
@@ -84,7 +76,7 @@ func (t *txn) revokeGrant(run *store.Run, nonce string) error {
 		return cmp.Or[error](err, errorf(CodeNotFound, "run %s has no grant with the nonce %s", run.ID, nonce))
 	}
 	grant.Revoked = cmp.Or(grant.Revoked, t.now.Wall)
-	t.saveGrant(grant)
+	t.changes.Grants = append(t.changes.Grants, grant)
 	t.record(run, evidence.ActionRevoke, payload{Nonce: nonce})
 	t.announce(run)
 	return nil

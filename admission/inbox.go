@@ -187,16 +187,15 @@ func (v *view) current() (current []*store.Request, stale []string, err error) {
 
 // requestOver returns how r's run has ended, or not_found if r has expired.
 func (v *view) requestOver(r *store.Request) (Code, error) {
-	run, err := v.existing(r.Run)
+	line, err := v.ancestry(v.existing(r.Run))
 	if err != nil {
 		return "", err
 	}
-	line, err := v.lineage(run)
 	code, _ := overAbove(line, v.now)
 	if code == "" && r.Expires <= v.now.Wall {
 		code = CodeNotFound
 	}
-	return code, err
+	return code, nil
 }
 
 func (t *txn) sweepInbox() error {

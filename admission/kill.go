@@ -131,7 +131,7 @@ func (o Operator) Rearm(ctx context.Context) error {
 		if err == nil && ledger.Halted != 0 {
 			ledger.Halted, ledger.HaltReason = 0, ""
 			t.record(nil, evidence.Rearm, payload{})
-			t.wake = append(t.wake, "")
+			t.changes.Wake = append(t.changes.Wake, "")
 		}
 		t.changes.Sync = true
 		return err
@@ -192,7 +192,7 @@ func (g *Gate) killing(ctx context.Context, kill func(*txn, *Killed) error) (kil
 
 func (t *txn) killAll(f Filter, reason string, killed *Killed) error {
 	t.changes.Sync = true
-	t.wake = append(t.wake, "")
+	t.changes.Wake = append(t.changes.Wake, "")
 	// A run that seems to have just run out may have a renewal under way.
 	const underWay = time.Minute
 	var ids []string

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -42,9 +43,7 @@ func checkPlace(host string, labels map[string]string) error {
 
 // place gives run the host and the labels of its claim, over those that it has.
 func place(run *store.Run, c *Claim) error {
-	if c.Host != "" {
-		run.Host = c.Host
-	}
+	run.Host = cmp.Or(c.Host, run.Host)
 	if len(c.Labels) > 0 {
 		labels := map[string]string{}
 		maps.Copy(labels, run.Labels)

@@ -175,8 +175,7 @@ func (c Caller) Renew(ctx context.Context, id string) error {
 	if err := checkToken("run id", id); err != nil {
 		return err
 	}
-	var refusal error
-	err := c.gate.update(ctx, store.Urgent, func(t *txn) error {
+	return c.gate.update(ctx, store.Urgent, func(t *txn) error {
 		if err := t.authenticate(RoleSupervisor, c.secret, id); err != nil {
 			return err
 		}
@@ -186,49 +185,35 @@ func (c Caller) Renew(ctx context.Context, id string) error {
 		}
 		if code := over(run, t.now); code != "" {
 			t.lapse(run)
-			refusal = errOver(CodeBadRequest, id, code)
+			t.refusal = errOver(CodeBadRequest, id, code)
 			return nil
 		}
 		renewed, err := t.renew([]*store.Run{run})
 		t.record(run, evidence.Renew, payload{ExpiresAt: new(ceilSeconds(expiry(run, t.now))), Renewed: renewed})
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return refusal
 }
 
 // Keep is the renewal of a run's owner: it needs no credential and leaves no
 // record. It renews live descendants too. It returns [ErrOver] once the run or
 // an ancestor has ended, and ErrUnavailable if it is worth another try.
 func (s Supervision) Keep(ctx context.Context, id string) error {
-	var refusal error
-	err := s.gate.update(ctx, store.Urgent, func(t *txn) error {
-		refusal = nil
-		run, err := t.lookup(id)
-		if run == nil {
-			refusal = errOver(CodeNoLease, id, CodeNoLease)
-			return err
-		}
-		line, err := t.lineage(run)
-		if err != nil {
+	return s.gate.update(ctx, store.Urgent, func(t *txn) error {
+		line, err := t.ancestry(t.lookup(id))
+		if line == nil {
+			t.refusal = errOver(CodeNoLease, id, CodeNoLease)
 			return err
 		}
 		if code, ended := overAbove(line, t.now); code != "" {
 			t.lapse(ended)
-			refusal = errOver(code, ended.ID, code)
+			t.refusal = errOver(code, ended.ID, code)
 			return nil
 		}
 		if _, err := t.renew(line); err != nil {
 			return err
 		}
-		return t.sweepRequests(run)
+		return t.sweepRequests(line[0])
 	})
-	if err != nil {
-		return err
-	}
-	return refusal
 }
 
 // renew extends the lease of line[0] and of its live descendants, and returns

@@ -2,8 +2,6 @@ package admission
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +9,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/postgres"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 const (
@@ -142,8 +141,7 @@ func (p Paths) Key() string {
 		path, _ := absolute(name)
 		name = private.Resolve(cmp.Or(path, name))
 	}
-	sum := sha256.Sum256([]byte(name))
-	return hex.EncodeToString(sum[:8])
+	return text.ShortHash(name)
 }
 
 func (p Paths) absolute() (Paths, error) {

@@ -118,10 +118,15 @@ func publicRun(run *store.Run, now store.Time) Run {
 }
 
 // Run returns one run, or ErrNotFound.
-func (g *Gate) Run(ctx context.Context, id string) (r Run, err error) {
+func (g *Gate) Run(ctx context.Context, id string) (Run, error) {
+	return g.show(ctx, id, (*view).existing)
+}
+
+// show returns the run that find picks, even if its row is damaged.
+func (g *Gate) show(ctx context.Context, key string, find func(*view, string) (*store.Run, error)) (r Run, err error) {
 	err = g.view(ctx, func(v *view) error {
 		v.lenient = true
-		run, err := v.existing(id)
+		run, err := find(v, key)
 		if err == nil {
 			r = publicRun(run, v.now)
 		}
@@ -133,11 +138,7 @@ func (g *Gate) Run(ctx context.Context, id string) (r Run, err error) {
 // Lineage returns the id of a run and then those of its ancestors, nearest first.
 func (s Supervision) Lineage(ctx context.Context, id string) (ids []string, err error) {
 	err = s.gate.view(ctx, func(v *view) error {
-		run, err := v.existing(id)
-		if err != nil {
-			return err
-		}
-		line, err := v.lineage(run)
+		line, err := v.ancestry(v.existing(id))
 		ids = idsOf(line)
 		return err
 	})
@@ -208,25 +209,17 @@ func (v *view) under(id string, after int64, each func(*store.Run) error) error 
 // Find returns the run with that id. Failing that, it returns the one live run
 // of that name, or else the latest that bore it. It returns ErrBadRequest if
 // several live runs have the name.
-func (o Operator) Find(ctx context.Context, idOrName string) (r Run, err error) {
+func (o Operator) Find(ctx context.Context, idOrName string) (Run, error) {
 	if err := checkToken("run id or name", idOrName); err != nil {
 		return Run{}, err
 	}
-	err = o.gate.view(ctx, func(v *view) error {
-		v.lenient = true
-		run, err := v.lookup(idOrName)
-		if run == nil && err == nil {
-			run, err = v.named(idOrName)
-		}
-		if err == nil {
-			r = publicRun(run, v.now)
-		}
-		return err
-	})
-	return r, err
+	return o.gate.show(ctx, idOrName, (*view).find)
 }
 
-func (v *view) named(name string) (*store.Run, error) {
+func (v *view) find(name string) (*store.Run, error) {
+	if run, err := v.lookup(name); run != nil || err != nil {
+		return run, err
+	}
 	const enough = 10_000
 	open, err := v.Named(name, v.now.Wall, enough)
 	if err != nil {

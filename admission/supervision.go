@@ -56,13 +56,9 @@ func (s Standing) Clipped(tool string) bool { return policy.Matches(s.Clips, too
 func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) {
 	standing := Standing{Store: s.gate.key, Held: s.gate.holds(id)}
 	err := s.gate.view(ctx, func(v *view) error {
-		run, err := v.lookup(id)
-		if run == nil {
+		line, err := v.ancestry(v.lookup(id))
+		if line == nil {
 			standing.Over, standing.Reason = CodeNoLease, string(CodeNoLease)
-			return err
-		}
-		line, err := v.lineage(run)
-		if err != nil {
 			return err
 		}
 		if code, ended := overAbove(line, v.now); code != "" {
@@ -78,7 +74,7 @@ func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) 
 				}
 			}
 		}
-		standing.Deadline, standing.Calls, standing.ToolsListed = timeOf(deadline.Wall), run.Calls, run.Policy.Tools != nil
+		standing.Deadline, standing.Calls, standing.ToolsListed = timeOf(deadline.Wall), line[0].Calls, line[0].Policy.Tools != nil
 		return nil
 	})
 	if err != nil {

@@ -30,8 +30,8 @@ type txn struct {
 	changes store.Changes
 	dirty   map[*store.Run]bool // true if more than the meter changed
 	touched []*store.Run        // the same runs in order, as rows that are listed together lie together
-	wake    []string            // roots whose watchers must look again
 	err     error               // the first failure to write a record
+	refusal error               // what update returns once the changes are committed
 }
 
 type payload = evidence.Payload
@@ -59,32 +59,41 @@ func (g *Gate) update(ctx context.Context, p store.Priority, change func(*txn) e
 				t.changes.Meters = append(t.changes.Meters, run)
 			}
 		}
-		t.changes.Wake = t.wake
 		for _, r := range t.changes.Records {
 			t.changes.Sync = t.changes.Sync || alwaysSynced(evidence.Kind(r.Kind))
 		}
 		return &t.changes, t.err
 	})
 	if g.paths.Shared() {
-		return unavailable(err)
+		return cmp.Or(unavailable(err), t.refusal)
 	}
 	// A commit that failed to sync is in force all the same, so watchers are
 	// told whatever the result.
-	if len(t.wake) > 0 {
-		g.notices.Post(t.wake)
+	if len(t.changes.Wake) > 0 {
+		g.notices.Post(t.changes.Wake)
 	}
 	if n := len(t.changes.Records); n > 0 && err == nil {
 		g.mirror.Follow(t.changes.Records[n-1].Seq)
 	}
-	return unavailable(err)
+	return cmp.Or(unavailable(err), t.refusal)
+}
+
+// updateRun is update for a change to a run that must exist, in whatever state.
+func (g *Gate) updateRun(ctx context.Context, p store.Priority, id string, change func(*txn, *store.Run) error) error {
+	return g.update(ctx, p, func(t *txn) error {
+		run, err := t.existing(id)
+		if err != nil {
+			return err
+		}
+		return change(t, run)
+	})
 }
 
 // alter changes the authority of a run that exists and is not killed.
 func (g *Gate) alter(ctx context.Context, id string, change func(*txn, *store.Run) error) error {
-	return g.update(ctx, store.Urgent, func(t *txn) error {
-		run, err := t.unkilled(id)
-		if err != nil {
-			return err
+	return g.updateRun(ctx, store.Urgent, id, func(t *txn, run *store.Run) error {
+		if run.Killed != 0 {
+			return errOver(CodeKilled, id, CodeKilled)
 		}
 		t.changes.Sync = true
 		t.announce(run)
@@ -159,6 +168,14 @@ func (v *view) lineage(run *store.Run) ([]*store.Run, error) {
 	return line, nil
 }
 
+// ancestry is lineage for the result of a lookup. It is empty if that found no run.
+func (v *view) ancestry(run *store.Run, err error) ([]*store.Run, error) {
+	if run == nil {
+		return nil, err
+	}
+	return v.lineage(run)
+}
+
 // isChild is false for a run that named its parent before that one existed.
 func isChild(run, parent *store.Run) bool {
 	return run.Root == parent.Root && run.Depth == parent.Depth+1
@@ -209,8 +226,8 @@ func (t *txn) saveMeter(run *store.Run) {
 
 // announce wakes the watchers of run's tree after the commit.
 func (t *txn) announce(run *store.Run) {
-	if n := len(t.wake); n == 0 || t.wake[n-1] != run.Root {
-		t.wake = append(t.wake, run.Root)
+	if n := len(t.changes.Wake); n == 0 || t.changes.Wake[n-1] != run.Root {
+		t.changes.Wake = append(t.changes.Wake, run.Root)
 	}
 }
 

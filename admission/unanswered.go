@@ -21,11 +21,7 @@ const (
 // begun but never answered, so that they may or may not have taken effect. The
 // run may have ended. No more calls are recorded than were allowed.
 func (s Supervision) Unanswered(ctx context.Context, id string, calls map[string]int64) error {
-	return s.gate.update(ctx, store.Routine, func(t *txn) error {
-		run, err := t.existing(id)
-		if err != nil {
-			return err
-		}
+	return s.gate.updateRun(ctx, store.Routine, id, func(t *txn, run *store.Run) error {
 		open, err := t.openCalls(id)
 		for _, tool := range slices.Sorted(maps.Keys(calls)) {
 			if n := min(calls[tool], open[tool]); n > 0 {
@@ -43,11 +39,7 @@ func (s Supervision) Withhold(ctx context.Context, id, tool, callID string) erro
 	if !ValidToken(callID) {
 		return notToken(CodeBadRequest, "call id", callID)
 	}
-	return s.gate.update(ctx, store.Urgent, func(t *txn) error {
-		run, err := t.existing(id)
-		if err != nil {
-			return err
-		}
+	return s.gate.updateRun(ctx, store.Urgent, id, func(t *txn, run *store.Run) error {
 		open, err := t.openCalls(id)
 		if open[tool] > 0 {
 			t.write(run, evidence.Withheld, payload{Tool: tool}, store.Record{Note: callNote(callID, "allowed, but never passed on")})

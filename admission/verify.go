@@ -11,8 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/mirror"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -60,13 +59,7 @@ func (o Operator) Verify(ctx context.Context, kept string) (Verification, error)
 	var mirrorErr error
 	var comparing sync.WaitGroup
 	if o.gate.mirror != nil {
-		// The mirror is measured first, so that all of it is in both snapshots.
-		copied, err := o.gate.mirror.Snapshot()
-		if err != nil {
-			return Verification{}, unavailable(err)
-		}
-		defer copied.Close()
-		comparing.Go(func() { mirrored, mirrorErr = o.gate.compare(ctx, copied) })
+		comparing.Go(func() { mirrored, mirrorErr = o.gate.mirror.Compare(ctx) })
 	}
 	var a *audit
 	err = o.gate.view(ctx, func(v *view) error {
@@ -82,26 +75,19 @@ func (o Operator) Verify(ctx context.Context, kept string) (Verification, error)
 	if err != nil {
 		cancel()
 	}
-	if comparing.Wait(); err != nil || mirrorErr != nil {
-		return Verification{}, cmp.Or(err, mirrorErr)
+	comparing.Wait()
+	if errors.As(mirrorErr, new(mirror.Mismatch)) {
+		mirrorErr = broken("%v", mirrorErr)
+	}
+	if err := cmp.Or(err, unavailable(mirrorErr)); err != nil {
+		return Verification{}, err
 	}
 	a.Head = a.now.String()
 	if o.gate.mirror != nil {
-		a.Mirrored, a.SetAside = mirrored, o.gate.mirror.SetAside()
+		// The comparison may have seen records that came after the audit began.
+		a.Mirrored, a.SetAside = min(mirrored, a.Records), o.gate.mirror.SetAside()
 	}
 	return a.Verification, nil
-}
-
-// compare checks the mirror against the store, and counts the records in both.
-func (g *Gate) compare(ctx context.Context, copied *mirror.Snapshot) (matched int64, err error) {
-	err = g.view(ctx, func(v *view) (err error) {
-		matched, err = copied.Compare(ctx, v)
-		if errors.As(err, new(mirror.Mismatch)) {
-			return broken("%v", err)
-		}
-		return err
-	})
-	return matched, err
 }
 
 func broken(format string, args ...any) error {
@@ -198,11 +184,9 @@ func (a *audit) checkChain(v *view, root *store.Run) error {
 		if r.Seq <= a.then.seq {
 			then = end
 		}
-		if a.Records++; r.Kind == "prune" {
-			var prune struct {
-				Records int64 `json:"records"`
-			}
-			_ = json.Unmarshal(r.Payload, &prune) // a bad count shows in the total
+		a.Records++
+		if r.Kind == string(evidence.Prune) {
+			prune, _ := publicRecord(r).Fields() // a bad count shows in the total
 			a.announced += prune.Records
 		}
 		return a.ctx.Err()

@@ -134,10 +134,6 @@ func (a *Action) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-func fingerprint(canonical []byte) string {
-	return fmt.Sprintf("sha256:%x", sha256.Sum256(append([]byte("deadbolt-action-v1\x00"), canonical...)))
-}
-
 // Checked returns a copy of a with its arguments in canonical form, and its
 // fingerprint. Later changes to a do not reach the copy.
 func (a *Action) Checked() (*Action, string, error) {
@@ -145,7 +141,7 @@ func (a *Action) Checked() (*Action, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	return frozen, fingerprint(canonical), nil
+	return frozen, fmt.Sprintf("sha256:%x", sha256.Sum256(append([]byte("deadbolt-action-v1\x00"), canonical...))), nil
 }
 
 // freeze checks a, and returns a copy that shares nothing with it, and its

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/chain"
-	"github.com/deadbolt-supervisor/deadbolt/admission/internal/private"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
@@ -16,24 +14,15 @@ import (
 // records the store once had and has no more. r must not have taken its
 // snapshot yet. A missing mirror has no such lines.
 func Ahead(path string, r store.Reader, each func(line []byte) error) error {
-	file, err := private.Open(path, os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || info.Size() == 0 {
-		return err
-	}
+	return readExisting(path, func(file *os.File, size int64) error { return ahead(file, size, r, each) })
+}
+
+func ahead(file *os.File, size int64, r store.Reader, each func(line []byte) error) error {
 	last, err := r.LastSeq()
 	if err != nil {
 		return err
 	}
-	var ours []byte
-	for end := info.Size(); end > 0; {
+	for end := size; end > 0; {
 		line, err := lineBefore(file, end)
 		if errors.Is(err, io.EOF) {
 			return nil // another process has just mended it
@@ -42,25 +31,16 @@ func Ahead(path string, r store.Reader, each func(line []byte) error) error {
 			return err
 		}
 		end -= int64(len(line))
-		if !bytes.HasSuffix(line, []byte("\n")) {
-			continue // torn, or still being written
-		}
 		seq, _, ok := chain.Locate(line)
-		if !ok {
-			continue // a damaged line says nothing of those before it
+		if !ok || !bytes.HasSuffix(line, []byte("\n")) {
+			continue // a line that is damaged, torn or still being written says nothing of those before it
 		}
 		if seq <= last {
 			return nil
 		}
-		if ours == nil {
-			ledger, err := r.Ledger()
-			if err != nil {
-				return err
-			}
-			ours = signature(ledger.ID)
-		}
-		if !bytes.Contains(line, ours) {
-			return nil
+		ledger, err := r.Ledger()
+		if err != nil || !bytes.Contains(line, signature(ledger.ID)) {
+			return err
 		}
 		if err := each(line); err != nil {
 			return err

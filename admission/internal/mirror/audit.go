@@ -22,33 +22,34 @@ type Mismatch string
 
 func (m Mismatch) Error() string { return string(m) }
 
-// Snapshot is the mirror as far as it went at one moment.
-type Snapshot struct {
-	file  *os.File
-	lines *bufio.Scanner
+// Compare checks that the mirror's lines are the store's first records, and counts
+// them. A mirror that is missing is merely far behind.
+func (m *Mirror) Compare(ctx context.Context) (matched int64, err error) {
+	// The mirror is measured first, so that all of it is in the store's snapshot.
+	err = readExisting(m.path, func(file *os.File, size int64) error {
+		return m.store.View(ctx, func(r store.Reader) (err error) {
+			matched, err = m.compare(ctx, scanLines(io.LimitReader(file, size)), r)
+			return err
+		})
+	})
+	return matched, err
 }
 
-// Snapshot opens the mirror. One that is missing is merely far behind.
-func (m *Mirror) Snapshot() (*Snapshot, error) {
-	file, err := private.Open(m.path, os.O_RDONLY)
+// readExisting calls read with the file at path and its size, unless it is missing or empty.
+func readExisting(path string, read func(file *os.File, size int64) error) error {
+	file, err := private.Open(path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &Snapshot{lines: scanLines(strings.NewReader(""))}, nil
+		return nil
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
+	defer file.Close()
 	info, err := file.Stat()
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
+	if err != nil || info.Size() == 0 {
+		return err
 	}
-	return &Snapshot{file, scanLines(io.LimitReader(file, info.Size()))}, nil
-}
-
-// Close releases the file.
-func (s *Snapshot) Close() {
-	if s.file != nil {
-		s.file.Close()
-	}
+	return read(file, info.Size())
 }
 
 // scanLines splits r into lines that keep their newlines.
@@ -67,9 +68,8 @@ func scanLines(r io.Reader) *bufio.Scanner {
 	return lines
 }
 
-// Compare checks that the lines are the store's first records, and counts them.
-// Lines of pruned records may remain, and the last line may be half written.
-func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, err error) {
+// compare lets lines of pruned records remain, and the last line be half written.
+func (m *Mirror) compare(ctx context.Context, lines *bufio.Scanner, r store.Reader) (matched int64, err error) {
 	ledger, err := r.Ledger()
 	if err != nil {
 		return 0, err
@@ -78,8 +78,8 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 	number := 0
 	// expect reads on to the next line that is not pruned, which must be want.
 	expect := func(seq int64) error {
-		for s.lines.Scan() {
-			line := s.lines.Bytes()
+		for lines.Scan() {
+			line := lines.Bytes()
 			number++
 			if bytes.Equal(line, want) {
 				matched++
@@ -92,13 +92,13 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 			if gone, err := pruned(r, found, chain); err != nil {
 				return err
 			} else if !gone {
-				return s.mismatch(number, found, seq)
+				return m.mismatch(number, found, seq)
 			}
 		}
-		if errors.Is(s.lines.Err(), bufio.ErrTooLong) {
-			return s.mismatch(number+1, 0, seq)
+		if errors.Is(lines.Err(), bufio.ErrTooLong) {
+			return m.mismatch(number+1, 0, seq)
 		}
-		return errors.Join(s.lines.Err(), io.EOF)
+		return errors.Join(lines.Err(), io.EOF)
 	}
 	err = r.Records(store.Query{Through: store.Forever}, func(record *store.Record) error {
 		want = chain.AppendLine(want[:0], record, ledger.ID)
@@ -109,13 +109,13 @@ func (s *Snapshot) Compare(ctx context.Context, r store.Reader) (matched int64, 
 		err = expect(0)
 	}
 	if errors.Is(err, io.EOF) {
-		err = s.lines.Err()
+		err = lines.Err()
 	}
 	return matched, err
 }
 
-func (s *Snapshot) mismatch(number int, found, wanted int64) error {
-	where := fmt.Sprintf("line %d of the mirror %s", number, s.file.Name())
+func (m *Mirror) mismatch(number int, found, wanted int64) error {
+	where := fmt.Sprintf("line %d of the mirror %s", number, m.path)
 	switch {
 	case found == 0:
 		return Mismatch(where + " is not a record")

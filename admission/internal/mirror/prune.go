@@ -20,12 +20,7 @@ func (m *Mirror) Lend(ctx context.Context, use func() error) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	return m.locked(time.Minute, func(file *os.File) error {
-		whole := &Snapshot{file, scanLines(io.NewSectionReader(file, 0, store.Forever))}
-		err := m.store.View(ctx, func(r store.Reader) error {
-			_, err := whole.Compare(ctx, r)
-			return err
-		})
-		if err != nil {
+		if _, err := m.Compare(ctx); err != nil {
 			return err
 		}
 		if err := file.Truncate(0); err != nil {

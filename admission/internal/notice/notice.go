@@ -9,8 +9,6 @@ package notice
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +18,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // Board is one process's access to a folder of watchers.
@@ -87,7 +87,7 @@ func (b *Board) listen(topic string) (*os.File, error) {
 	}
 	// It gets its real name once it is open, or a Post could take it for dead.
 	unique := rand.Text()
-	early, path := filepath.Join(b.dir, "new."+unique), filepath.Join(b.dir, tag(topic)+"."+unique)
+	early, path := filepath.Join(b.dir, "new."+unique), filepath.Join(b.dir, text.ShortHash(topic)+"."+unique)
 	if err := unix.Mkfifo(early, 0o600); err != nil {
 		return nil, err
 	}
@@ -117,9 +117,9 @@ func (b *Board) Post(topics []string) {
 	if len(entries) == 0 {
 		return
 	}
-	wanted := map[string]bool{tag(""): true}
+	wanted := map[string]bool{text.ShortHash(""): true}
 	for _, topic := range topics {
-		wanted[tag(topic)] = true
+		wanted[text.ShortHash(topic)] = true
 	}
 	for _, entry := range entries {
 		if prefix, _, _ := strings.Cut(entry.Name(), "."); !wanted[prefix] || entry.Type() != fs.ModeNamedPipe {
@@ -140,9 +140,4 @@ func (b *Board) Post(topics []string) {
 		}
 		unix.Close(probe)
 	}
-}
-
-func tag(topic string) string {
-	sum := sha256.Sum256([]byte(topic))
-	return hex.EncodeToString(sum[:8])
 }

@@ -60,30 +60,16 @@ func (r *reader) Now() store.Time {
 	return store.Time{Wall: r.now}
 }
 
-func decode(doc []byte, into any) error {
-	if err := store.Decode(doc, into); err != nil {
-		return damaged("a row cannot be read (%v)", err)
-	}
-	return nil
-}
-
 // documents decodes rows that start with a JSON document.
 func documents[T any](rows []row, err error) ([]*T, error) {
 	all := make([]*T, len(rows))
 	for i, row := range rows {
 		all[i] = new(T)
-		if err := decode(row[0], all[i]); err != nil {
-			return nil, err
+		if err := store.Decode(row[0], all[i]); err != nil {
+			return nil, damaged("a row cannot be read (%v)", err)
 		}
 	}
 	return all, err
-}
-
-func first[T any](all []*T, err error) (*T, error) {
-	if len(all) == 0 {
-		return nil, err
-	}
-	return all[0], nil
 }
 
 const selectLedger = "SELECT doc FROM deadbolt.ledger"
@@ -91,7 +77,7 @@ const selectLedger = "SELECT doc FROM deadbolt.ledger"
 func (r *reader) Ledger() (*store.Ledger, error) { return ledgerOf(r.query(answerLimit, selectLedger)) }
 
 func ledgerOf(rows []row, err error) (*store.Ledger, error) {
-	ledger, err := first(documents[store.Ledger](rows, err))
+	ledger, err := store.First(documents[store.Ledger](rows, err))
 	if ledger == nil || ledger.ID == "" {
 		return nil, cmp.Or(err, damaged("its ledger is missing"))
 	}
@@ -99,15 +85,15 @@ func ledgerOf(rows []row, err error) (*store.Ledger, error) {
 }
 
 func (r *reader) LastSeq() (int64, error) {
-	rows, err := r.query(answerLimit, "SELECT deadbolt.newest('')")
-	if err != nil {
-		return 0, err
-	}
-	return rows[0].integer(0), nil
+	return r.integer(answerLimit, "SELECT deadbolt.newest('')")
 }
 
 func (r *reader) RecordCount() (int64, error) {
-	rows, err := r.query(bulkLimit, "SELECT count(*) FROM deadbolt.records")
+	return r.integer(bulkLimit, "SELECT count(*) FROM deadbolt.records")
+}
+
+func (r *reader) integer(limit time.Duration, sql string) (int64, error) {
+	rows, err := r.query(limit, sql)
 	if err != nil {
 		return 0, err
 	}
@@ -141,7 +127,7 @@ func (r *reader) Run(id string) (*store.Run, error) {
 			r.line[run.ID] = run
 		}
 	}
-	return first(line, err)
+	return store.First(line, err)
 }
 
 func (r *reader) Runs(after int64, each func(*store.Run) error) error {
@@ -174,11 +160,11 @@ func (r *reader) Tallies(run string) (tallies []store.Tally, err error) {
 }
 
 func (r *reader) Credential(id string) (*store.Credential, error) {
-	return first(documents[store.Credential](r.query(answerLimit, "SELECT doc FROM deadbolt.credentials WHERE id=?", id)))
+	return store.First(documents[store.Credential](r.query(answerLimit, "SELECT doc FROM deadbolt.credentials WHERE id=?", id)))
 }
 
 func (r *reader) CredentialByHash(hash string) (*store.Credential, error) {
-	return first(documents[store.Credential](r.query(answerLimit, "SELECT doc FROM deadbolt.credentials WHERE hash=?", hash)))
+	return store.First(documents[store.Credential](r.query(answerLimit, "SELECT doc FROM deadbolt.credentials WHERE hash=?", hash)))
 }
 
 func (r *reader) Credentials() ([]*store.Credential, error) {
@@ -186,12 +172,12 @@ func (r *reader) Credentials() ([]*store.Credential, error) {
 }
 
 func (r *reader) Grant(run, nonce string) (*store.Grant, error) {
-	return first(documents[store.Grant](r.query(answerLimit, "SELECT doc FROM deadbolt.grants WHERE run=? AND nonce=?", run, nonce)))
+	return store.First(documents[store.Grant](r.query(answerLimit, "SELECT doc FROM deadbolt.grants WHERE run=? AND nonce=?", run, nonce)))
 }
 
 func (r *reader) Request(id string) (*store.Request, error) {
 	rows, err := r.query(answerLimit, "SELECT doc,arguments FROM deadbolt.requests WHERE id=?", id)
-	request, err := first(documents[store.Request](rows, err))
+	request, err := store.First(documents[store.Request](rows, err))
 	if request != nil {
 		request.Arguments = rows[0].bytes(1)
 	}

@@ -83,7 +83,7 @@ func (t *tx) Run(id string) (*store.Run, error) {
 		t.restamp(rows[0])
 		t.held[line[0].Root] = true
 	}
-	return first(t.remember(line, err))
+	return store.First(t.remember(line, err))
 }
 
 func (t *tx) Children(parent string, after int64) ([]*store.Run, error) {

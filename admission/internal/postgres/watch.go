@@ -2,11 +2,10 @@ package postgres
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
 )
 
 // pollEvery is how often a process with watchers asks for changes, if no
@@ -23,10 +22,7 @@ type topic struct {
 }
 
 // channelOf names a root's channel. An id may be longer than a channel's name.
-func channelOf(root string) string {
-	sum := sha256.Sum256([]byte(root))
-	return "deadbolt_" + hex.EncodeToString(sum[:8])
-}
+func channelOf(root string) string { return "deadbolt_" + text.ShortHash(root) }
 
 // Watch returns a channel that receives after each commit that wakes root, or
 // with "" after each that wakes any. While the server is away it stays silent,

@@ -206,10 +206,10 @@ type pin struct {
 	users int
 }
 
-var pins struct {
+var pins = struct {
 	sync.Mutex
 	byID map[identity]*pin
-}
+}{byID: map[identity]*pin{}}
 
 func pinFile(path string) (*pin, unix.Stat_t, error) {
 	pins.Lock()
@@ -226,9 +226,6 @@ func pinFile(path string) (*pin, unix.Stat_t, error) {
 		file, err := private.Open(path, os.O_RDONLY)
 		if err != nil {
 			return nil, st, err
-		}
-		if pins.byID == nil {
-			pins.byID = map[identity]*pin{}
 		}
 		p = &pin{file: file, id: identify(&st)}
 		pins.byID[p.id] = p

@@ -16,18 +16,12 @@ type reader struct {
 
 func (r *reader) Now() store.Time { return r.now }
 
-func decode(doc []byte, into any) error {
-	if err := store.Decode(doc, into); err != nil {
-		return damaged("a row cannot be read (%v)", err)
-	}
-	return nil
-}
-
-// documents loads rows that are one JSON document each.
-func documents[T any](c *conn, sql string, args ...any) (all []*T, err error) {
+// collect returns what read makes of each row.
+func collect[T any](c *conn, read func(row) (T, error), sql string, args ...any) (all []T, err error) {
 	err = c.query(sql, func(r row) error {
-		all = append(all, new(T))
-		return decode(r.bytes(0), all[len(all)-1])
+		item, err := read(r)
+		all = append(all, item)
+		return err
 	}, args...)
 	if err != nil {
 		return nil, err
@@ -35,18 +29,20 @@ func documents[T any](c *conn, sql string, args ...any) (all []*T, err error) {
 	return all, nil
 }
 
-func first[T any](all []*T, err error) (*T, error) {
-	if len(all) == 0 {
-		return nil, err
+// document reads a row that starts with a JSON document.
+func document[T any](r row) (*T, error) {
+	doc := new(T)
+	if err := store.Decode(r.bytes(0), doc); err != nil {
+		return nil, damaged("a row cannot be read (%v)", err)
 	}
-	return all[0], nil
+	return doc, nil
 }
 
 func (r *reader) Ledger() (*store.Ledger, error) {
 	if r.cache != nil && r.cache.ledger != nil {
 		return new(*r.cache.ledger), nil
 	}
-	ledger, err := first(documents[store.Ledger](r.c, "SELECT doc FROM ledger"))
+	ledger, err := store.First(collect(r.c, document[store.Ledger], "SELECT doc FROM ledger"))
 	if ledger == nil || ledger.ID == "" {
 		return nil, cmp.Or(err, damaged("its ledger is missing"))
 	}
@@ -81,19 +77,8 @@ func (r *reader) scanRun(row row) *store.Run {
 	return run
 }
 
-func (r *reader) eachRun(sql string, each func(*store.Run) error, args ...any) error {
-	return r.c.query(sql, func(row row) error { return each(r.scanRun(row)) }, args...)
-}
-
-func (r *reader) runs(sql string, args ...any) (runs []*store.Run, err error) {
-	err = r.eachRun(sql, func(run *store.Run) error {
-		runs = append(runs, run)
-		return nil
-	}, args...)
-	if err != nil {
-		return nil, err
-	}
-	return runs, nil
+func (r *reader) runs(sql string, args ...any) ([]*store.Run, error) {
+	return collect(r.c, func(row row) (*store.Run, error) { return r.scanRun(row), nil }, sql, args...)
 }
 
 func (r *reader) Run(id string) (*store.Run, error) {
@@ -102,14 +87,15 @@ func (r *reader) Run(id string) (*store.Run, error) {
 			return new(cached.Run), nil
 		}
 	}
-	return first(r.runs(selectRuns+"WHERE id=?", id))
+	return store.First(r.runs(selectRuns+"WHERE id=?", id))
 }
 
 func (r *reader) Runs(after int64, each func(*store.Run) error) error {
+	scan := func(row row) error { return each(r.scanRun(row)) }
 	if after <= 0 {
-		return r.eachRun(selectRuns+"ORDER BY id", each)
+		return r.c.query(selectRuns+"ORDER BY id", scan)
 	}
-	return r.eachRun(selectRuns+"INDEXED BY runs_until WHERE until>? ORDER BY id", each, after)
+	return r.c.query(selectRuns+"INDEXED BY runs_until WHERE until>? ORDER BY id", scan, after)
 }
 
 func (r *reader) Roots(after string, limit int) ([]*store.Run, error) {
@@ -124,23 +110,21 @@ func (r *reader) Named(name string, after int64, limit int) ([]*store.Run, error
 	return r.runs(selectRuns+"WHERE name=? AND until>? ORDER BY until DESC,rowid DESC LIMIT ?+0", name, after, int64(limit))
 }
 
-func (r *reader) Tallies(run string) (tallies []store.Tally, err error) {
-	err = r.c.query("SELECT tool,code,count,last FROM tallies WHERE run=? ORDER BY tool,code", func(row row) error {
-		tallies = append(tallies, store.Tally{Run: run, Tool: row.text(0), Code: row.text(1), Count: row.integer(2), Last: row.integer(3)})
-		return nil
-	}, run)
-	return tallies, err
+func (r *reader) Tallies(run string) ([]store.Tally, error) {
+	return collect(r.c, func(row row) (store.Tally, error) {
+		return store.Tally{Run: run, Tool: row.text(0), Code: row.text(1), Count: row.integer(2), Last: row.integer(3)}, nil
+	}, "SELECT tool,code,count,last FROM tallies WHERE run=? ORDER BY tool,code", run)
 }
 
 func (r *reader) Credential(id string) (*store.Credential, error) {
-	return first(documents[store.Credential](r.c, "SELECT doc FROM credentials WHERE id=?", id))
+	return store.First(collect(r.c, document[store.Credential], "SELECT doc FROM credentials WHERE id=?", id))
 }
 
 func (r *reader) CredentialByHash(hash string) (*store.Credential, error) {
 	if r.cache != nil && r.cache.credentials[hash] != nil {
 		return new(*r.cache.credentials[hash]), nil
 	}
-	credential, err := first(documents[store.Credential](r.c, "SELECT doc FROM credentials WHERE hash=?", hash))
+	credential, err := store.First(collect(r.c, document[store.Credential], "SELECT doc FROM credentials WHERE hash=?", hash))
 	if r.cache != nil && credential != nil {
 		r.cache.credentials[hash] = new(*credential)
 	}
@@ -148,35 +132,31 @@ func (r *reader) CredentialByHash(hash string) (*store.Credential, error) {
 }
 
 func (r *reader) Credentials() ([]*store.Credential, error) {
-	return documents[store.Credential](r.c, "SELECT doc FROM credentials ORDER BY id")
+	return collect(r.c, document[store.Credential], "SELECT doc FROM credentials ORDER BY id")
 }
 
 func (r *reader) Grant(run, nonce string) (*store.Grant, error) {
-	return first(documents[store.Grant](r.c, "SELECT doc FROM grants WHERE run=? AND nonce=?", run, nonce))
+	return store.First(collect(r.c, document[store.Grant], "SELECT doc FROM grants WHERE run=? AND nonce=?", run, nonce))
 }
 
-func (r *reader) Request(id string) (request *store.Request, err error) {
-	err = r.c.query("SELECT doc,arguments FROM requests WHERE id=?", func(row row) error {
-		request = &store.Request{Arguments: bytes.Clone(row.bytes(1))}
-		return decode(row.bytes(0), request)
-	}, id)
-	if err != nil {
-		return nil, err
-	}
-	return request, nil
+func (r *reader) Request(id string) (*store.Request, error) {
+	return store.First(collect(r.c, func(row row) (*store.Request, error) {
+		request, err := document[store.Request](row)
+		if err == nil {
+			request.Arguments = bytes.Clone(row.bytes(1))
+		}
+		return request, err
+	}, "SELECT doc,arguments FROM requests WHERE id=?", id))
 }
 
-func (r *reader) Requests(run string) (requests []*store.Request, err error) {
-	add := func(row row) error {
-		requests = append(requests, store.ListedRequest(row.text(0), row.text(1), row.bytes(2)))
-		return nil
+func (r *reader) Requests(run string) ([]*store.Request, error) {
+	listed := func(row row) (*store.Request, error) {
+		return store.ListedRequest(row.text(0), row.text(1), row.bytes(2)), nil
 	}
 	if run == "" {
-		err = r.c.query("SELECT id,run,doc FROM requests ORDER BY rowid", add)
-	} else {
-		err = r.c.query("SELECT id,run,doc FROM requests WHERE run=? ORDER BY rowid", add, run)
+		return collect(r.c, listed, "SELECT id,run,doc FROM requests ORDER BY rowid")
 	}
-	return requests, err
+	return collect(r.c, listed, "SELECT id,run,doc FROM requests WHERE run=? ORDER BY rowid", run)
 }
 
 func (r *reader) Records(q store.Query, each func(*store.Record) error) error {

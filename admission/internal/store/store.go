@@ -95,6 +95,14 @@ type Reader interface {
 	Records(q Query, each func(*Record) error) error
 }
 
+// First turns the rows that a key selects into the result of a Reader.
+func First[T any](rows []*T, err error) (*T, error) {
+	if len(rows) == 0 {
+		return nil, err
+	}
+	return rows[0], nil
+}
+
 // Tx is the Reader of an Update.
 type Tx interface {
 	Reader

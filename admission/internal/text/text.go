@@ -3,6 +3,7 @@ package text
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"strings"
@@ -20,17 +21,10 @@ const (
 // ValidToken reports whether s can name a run, a tool, a nonce or a
 // credential: 1 to 128 of the characters A-Z a-z 0-9 _ . : / -.
 func ValidToken(s string) bool {
-	for i := range len(s) {
-		c := s[i]
-		if !alphanumeric(c) && c != '_' && c != '.' && c != ':' && c != '/' && c != '-' {
-			return false
-		}
-	}
-	return len(s) > 0 && len(s) <= MaxToken
-}
-
-func alphanumeric(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+	return len(s) > 0 && len(s) <= MaxToken && !strings.ContainsFunc(s, func(c rune) bool {
+		alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		return !alphanumeric && c != '_' && c != '.' && c != ':' && c != '/' && c != '-'
+	})
 }
 
 // Printable returns s with control, invisible and direction characters
@@ -93,4 +87,10 @@ func RandomHex() string {
 	var b [32]byte
 	rand.Read(b[:])
 	return hex.EncodeToString(b[:])
+}
+
+// ShortHash returns 16 hexadecimal digits that stand for s where s itself would not fit.
+func ShortHash(s string) string {
+	sum := sha256.Sum256([]byte(s))
+	return hex.EncodeToString(sum[:8])
 }
