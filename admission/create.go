@@ -16,7 +16,7 @@ type Lease struct {
 	// TTL is how long the run lives without a renewal. If zero, it is the Gate's.
 	TTL time.Duration
 	// Activity lets each admission renew the run. Without it the run is
-	// supervised: only Renew and Keep do.
+	// supervised: only [Caller.Renew] and [Supervision.Keep] do.
 	Activity bool
 }
 

@@ -1,16 +1,25 @@
 // Package admission is an execution gate: before each tool call of an agent,
 // it decides whether the call may run, and commits the evidence.
 //
+// A run is one agent's authority to make calls. It lasts until it is killed, its
+// deadline passes or its lease is not renewed. Runs nest, and the limits of a run
+// also bind its descendants.
+//
 // Start with [Open]. Make a run with [Gate.Issue], limit it with
 // [Gate.SetPolicy], and pass each call through [Gate.Dispatch]. [Gate.Kill]
-// ends a run for good. Any number of processes may share one store, and a
-// change made by one binds the very next admission of all.
+// ends a run for good. The store is an SQLite file or a PostgreSQL database. Any
+// number of processes may share it, and a change made by one binds the very next
+// admission of all.
 //
 // A call that needs a person leaves a request in [Gate.Inbox], and [Gate.Await]
 // holds it until that is answered. A server that decides for others passes their
-// credentials to [Gate.As]. [Supervision] and [Operator] have what only those
-// two kinds of program need. Package policy defines calls and their limits, and
-// package evidence the records that [Gate.Events] gives.
+// credentials to [Gate.As]. Package [policy] defines calls and their limits, and
+// package [evidence] the records that [Gate.Events] gives.
+//
+// Most programs need only the methods of [Gate]. One that runs a job's processes
+// also uses [Gate.Supervision], to claim the run, renew its lease and watch for a
+// kill. An operator's tool uses [Gate.Operator], to verify and prune the evidence,
+// manage credentials and lift a halt.
 //
 // The gate fails closed: an error always comes with a denial. Every error is an
 // [*Error], and [ErrUnavailable] tells "could not decide" from "refused".

@@ -88,7 +88,8 @@ func TestAnyTextIsStoredAsItIs(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 	must(f.Halt(ctx, odd))
-	if records := f.events(EventFilter{}); *records[2].Dest != odd || records[len(records)-1].Note != odd || must(f.Operator().Info(ctx)).HaltReason != odd {
+	records := f.events(EventFilter{})
+	if *records[2].Dest != odd || records[len(records)-1].Note != odd || must(f.Operator().Info(ctx)).HaltReason != odd {
 		t.Errorf("%+v", records)
 	}
 	f.verify("")

@@ -120,7 +120,8 @@ func TestHalt(t *testing.T) {
 		t.Errorf("a job started after the halt: %v", err)
 	}
 	f.fails(errOf(f.Ensure(ctx, "new", Lease{})), CodeHalted)
-	if must(f.RegisterChild(ctx, "z", "late", "")) || f.run("a").Reason != ReasonHalted || f.run("lost").Reason != "lease_expired" || !must(f.Operator().Info(ctx)).Halted {
+	if must(f.RegisterChild(ctx, "z", "late", "")) || f.run("a").Reason != ReasonHalted || f.run("lost").Reason != "lease_expired" ||
+		!must(f.Operator().Info(ctx)).Halted {
 		t.Error("the halt did not hold")
 	}
 	f.ok(f.Operator().Rearm(ctx))

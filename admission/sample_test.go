@@ -38,7 +38,8 @@ func TestSampleOfEveryFormat(t *testing.T) {
 
 			var then Verification
 			f.ok(json.Unmarshal([]byte(read("verified.json")), &then))
-			if now := must(f.Operator().Verify(t.Context(), then.Head)); now.Records < then.Records || now.Mirrored < then.Records || len(now.SetAside) > 0 {
+			now := must(f.Operator().Verify(t.Context(), then.Head))
+			if now.Records < then.Records || now.Mirrored < then.Records || len(now.SetAside) > 0 {
 				t.Errorf("verified as %+v, but when it was made as %+v", now, then)
 			}
 			checkSampleRuns(f)

@@ -189,7 +189,8 @@ func newModelRun(r *round, gate *admission.Gate, id string, now admission.Instan
 		deadline = now.Wall.Add(m.deadline)
 	}
 	if m.owned {
-		_, err = gate.Supervision().Claim(context.Background(), admission.Claim{ID: id, Deadline: deadline, TTL: modelTTL, Owner: []byte("{}")})
+		_, err = gate.Supervision().Claim(context.Background(),
+			admission.Claim{ID: id, Deadline: deadline, TTL: modelTTL, Owner: []byte("{}")})
 	} else {
 		_, err = gate.Issue(context.Background(), id, admission.Lease{Deadline: deadline, TTL: modelTTL})
 	}

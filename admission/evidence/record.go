@@ -3,7 +3,12 @@
 // Every decision and every change of authority leaves a [Record], in the commit
 // that makes it. Read records with admission.Gate.Events, tell them apart by
 // their [Kind], and get at their contents with [Record.Fields]. [Export] writes
-// those of a run in a form that other programs can rely on.
+// those of a run in a form that other programs can rely on, and an [Incident] sums
+// up a run and its descendants.
+//
+// The records of a tree of runs form a hash chain, in which each link covers the
+// one before. admission.Operator.Verify follows the chains, and so finds a record
+// that was edited, removed or moved.
 package evidence
 
 import (

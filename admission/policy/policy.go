@@ -2,8 +2,13 @@
 // limits a run, and [Money]. An [Action] is a call in the exact form that an
 // operator approves beforehand.
 //
-// The package is pure: it opens nothing and reads no clock. Check a policy with
-// [Policy.Validate], and hand it to package admission to enforce.
+// Write a policy as a struct literal, in which a field that is left out limits
+// nothing. Check it with [Policy.Validate], and hand it to package admission to
+// enforce. [Policy.Replace] and [Policy.Add] combine two policies, and
+// [Policy.Widened] says whether a change would allow more. [Matches] and
+// [MatchesDest] read the patterns in a policy's lists as the gate does.
+//
+// The package is pure: it opens nothing and reads no clock.
 package policy
 
 import (

@@ -135,28 +135,24 @@ func (t *tx) ledger(lock string) (*store.Ledger, error) {
 	return ledgerOf(rows[1:], nil)
 }
 
-// The rows that are found without their run are loaded again once it is locked.
-
-func (t *tx) Credential(id string) (*store.Credential, error) {
-	credential, err := t.reader.Credential(id)
-	if credential == nil || t.runs[credential.Run] != nil {
-		return credential, err
+// loadLocked loads a row that is found without its run, and again once that is locked.
+func loadLocked[T any](t *tx, id string, load func(string) (*T, error), runOf func(*T) string) (*T, error) {
+	found, err := load(id)
+	if found == nil || t.runs[runOf(found)] != nil {
+		return found, err
 	}
-	if _, err := t.Run(credential.Run); err != nil {
+	if _, err := t.Run(runOf(found)); err != nil {
 		return nil, err
 	}
-	return t.reader.Credential(id)
+	return load(id)
+}
+
+func (t *tx) Credential(id string) (*store.Credential, error) {
+	return loadLocked(t, id, t.reader.Credential, func(c *store.Credential) string { return c.Run })
 }
 
 func (t *tx) Request(id string) (*store.Request, error) {
-	request, err := t.reader.Request(id)
-	if request == nil || t.runs[request.Run] != nil {
-		return request, err
-	}
-	if _, err := t.Run(request.Run); err != nil {
-		return nil, err
-	}
-	return t.reader.Request(id)
+	return loadLocked(t, id, t.reader.Request, func(r *store.Request) string { return r.Run })
 }
 
 func (t *tx) Requests(run string) ([]*store.Request, error) {
