@@ -137,12 +137,8 @@ func (c *Client) Dispatch(ctx context.Context, call policy.Call, f func(context.
 // DispatchAction is Dispatch for an exact action. f is given the arguments
 // that were approved, in canonical form, and should act on no others.
 func (c *Client) DispatchAction(ctx context.Context, action *policy.Action, f func(context.Context, []byte) error) error {
-	canonical, err := action.Canonical()
-	if err != nil {
-		return err
-	}
 	// A copy, so that what runs is what was admitted, whatever the caller changes.
-	action, err = admission.ParseAction(canonical)
+	action, _, err := action.Checked()
 	if err != nil {
 		return err
 	}

@@ -39,8 +39,6 @@ type Error struct {
 	Cause string
 }
 
-func (e *Error) Error() string { return e.Cause }
-
 // Parse reads one line from a client, and never changes it. The Message that
 // comes with an [InvalidParams] error can be used to answer it.
 //
