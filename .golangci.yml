@@ -16,3 +16,8 @@ linters:
     - usestdlibvars
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [staticcheck] # it knows only the tags of encoding/json
+        text: unknown `embed` tag option
+      - linters: [revive] # one comment serves a group of aliases
+        text: comment on exported type (Policy|Record) should

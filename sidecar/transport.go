@@ -76,7 +76,7 @@ func (c *Client) post(ctx context.Context, target string, header http.Header, bo
 	case c.Token != "":
 		header.Set(operatorHeader, secret)
 	}
-	response, content, err := c.exchange(ctx, target, header, body)
+	response, content, err := c.exchange(ctx, target, header, body) //nolint:bodyclose // exchange has closed it
 	if err != nil {
 		return nil, unavailablef("no answer from the sidecar at %s: %w", cmp.Or(c.Address, DefaultAddress), cmp.Or(ctx.Err(), err))
 	}

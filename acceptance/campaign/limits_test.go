@@ -25,7 +25,7 @@ inspect() { envelope | deadbolt action inspect --file -; }
 call() { printf '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":{"k":' "$1"; cat; echo '}}}'; }
 text() { printf '"'; fill $1; printf '"'; }
 nested() { fill $1 [; fill $1 ]; }
-proxy() { deadbolt mcp-proxy --tools '*' --irreversible pay "$@" -- sh -c 'cat >served'; }
+proxy() { deadbolt mcp-proxy --tools t,pay --irreversible pay "$@" -- sh -c 'cat >served'; }
 bundle() { printf '{"version":2,"agent":"a","database":"%s/db","events":"%s/events","command":"/bin/cat","args":[%s],"tools":["t"],
   "destinations":[],"irreversible_tools":[],"spend_cap_usd":1,"hard_deadline_at":4000000000,"renewal_mode":"activity"}' \
   $PWD $PWD "$1" >config

@@ -44,7 +44,7 @@ func TestSweptRegistry(t *testing.T) {
 			run.Until("the job is allowed a call", func() bool { return w.Read("allowed") != "" })
 
 			folder := filepath.Dir(w.Registered()[0])
-			r.must(os.RemoveAll(folder))
+			os.RemoveAll(folder) // fails if the supervisor has begun to make its files again
 			run.Until("the supervisor makes its files again", func() bool { return len(w.Registered()) >= 4 })
 			r.Cleanup(keepSweeping(folder, pace))
 			before := len(w.Read("allowed"))

@@ -29,7 +29,7 @@ func Read(tool string, arguments []byte, proseKeys ...string) policy.Call {
 	found, err := inspect(arguments, proseKeys)
 	switch {
 	case !policy.ValidTool(tool):
-		call.Unread.Call = "the tool's name is missing or not valid"
+		call.Unread.Call = "the tool's name is missing, or is not 1 to 128 visible characters"
 	case err != nil || jsontext.Value(arguments).Kind() != '{':
 		call.Unread.Call = "the arguments are not one JSON object with each key once"
 	default:
