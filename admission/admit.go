@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Decision is the answer to a Request. The zero value is a denial.
@@ -193,8 +194,11 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 	if v.active {
 		t.touch(run)
 	}
-	if d.Allowed {
+	switch {
+	case d.Allowed && req.Kind == policy.ToolCall:
 		t.charge(f.line, v.cost, 1)
+	case d.Allowed && v.cost > 0:
+		t.charge(f.line, v.cost, 0)
 	}
 	if v.useApproval {
 		run.Approvals = without(run.Approvals, req.Tool)

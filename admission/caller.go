@@ -69,6 +69,7 @@ func (c Caller) prepare(req Request) *attempt {
 			a.Dest = a.Action.Dest
 		}
 	}
+	badKind := a.prepareKind()
 	if len(a.Arguments) == 0 {
 		a.Arguments = nil
 	}
@@ -86,7 +87,7 @@ func (c Caller) prepare(req Request) *attempt {
 		a.Tool = unreadName
 	}
 	if a.Unread.Call == "" {
-		a.malformed = cmp.Or(badAction, badID, a.Cost.Check("cost"), a.Guess.Check("amount"), badRun, badTool)
+		a.malformed = cmp.Or(badAction, badKind, badID, a.Cost.Check("cost"), a.Guess.Check("amount"), badRun, badTool)
 	}
 	// The errors quote what the caller sent, which the evidence must not.
 	switch {
@@ -96,7 +97,7 @@ func (c Caller) prepare(req Request) *attempt {
 			a.unreadCode = CodeNoLease // which clients of DeadBolt 2.0 expect
 		}
 	case a.malformed != nil:
-		a.Unread.Call = "its action, id or cost is not valid"
+		a.Unread.Call = "its action, kind, id or cost is not valid"
 	}
 	for _, why := range []*string{&a.Unread.Call, &a.Unread.Dest, &a.Unread.Cost, &a.Unread.Arguments} {
 		*why = text.Shorten(Printable(text.Shorten(*why, maxUnread)), maxUnread)
@@ -151,5 +152,5 @@ func (g *Gate) withhold(ctx context.Context, a *attempt, d Decision) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
 	defer cancel()
-	_ = g.Supervision().Withhold(ctx, a.Run, a.Tool, d.CallID)
+	_ = g.Supervision().Withhold(ctx, a.Run, a.tallied(), d.CallID)
 }

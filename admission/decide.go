@@ -111,7 +111,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		}
 	}
 	for _, r := range f.line {
-		v = v.checkBudget(r)
+		v = v.checkBudget(req, r)
 		if v.code != "" {
 			return v
 		}
@@ -134,6 +134,9 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 
 // needsApproval returns the nearest run by which the call needs a person's consent.
 func needsApproval(req *attempt, line []*store.Run) *store.Run {
+	if req.Kind != policy.ToolCall {
+		return nil
+	}
 	for _, run := range line {
 		if req.Action != nil || run.Policy.NeedsApproval(&req.Request) || policy.Matches(run.ExactOnly, req.Tool) {
 			return run
@@ -146,6 +149,9 @@ func needsApproval(req *attempt, line []*store.Run) *store.Run {
 // prices and, where it counts, the guess.
 func costOf(req *attempt, line []*store.Run) Money {
 	cost := req.Cost
+	if req.Kind != policy.ToolCall {
+		return cost
+	}
 	for _, run := range line {
 		price, priced := run.Policy.Price(req.Tool)
 		cost = max(cost, price)
@@ -205,6 +211,9 @@ func (v verdict) checkRunning(run *store.Run) verdict {
 func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict {
 	p := &run.Policy
 	switch {
+	case req.Kind == policy.Connection && p.Dest != nil && (req.Dest == nil || !policy.MatchesDest(p.Dest, *req.Dest)):
+		return v.deny(CodePurposeExceeded, run, RuleDest, "the destination is not among those of run %s", run.ID)
+	case req.Kind != policy.ToolCall:
 	case clipOf(run, req.Tool) != nil:
 		return v.deny(CodePurposeExceeded, run, RuleClip, "%s is clipped on run %s", req.Tool, run.ID)
 	case p.Tools != nil && !policy.Matches(p.Tools, req.Tool):
@@ -224,7 +233,7 @@ func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict 
 	return v
 }
 
-func (v verdict) checkBudget(run *store.Run) verdict {
+func (v verdict) checkBudget(req *attempt, run *store.Run) verdict {
 	limit := policy.MaxMoney
 	if run.Policy.SpendCap != nil {
 		limit = *run.Policy.SpendCap
@@ -232,7 +241,7 @@ func (v verdict) checkBudget(run *store.Run) verdict {
 	switch left := limit - Money(run.Spent); {
 	case v.cost > left:
 		return v.deny(CodeSpendCap, run, RuleSpendCap, "the call costs $%v, and run %s has $%v left", v.cost, run.ID, left)
-	case run.Policy.MaxCalls != nil && run.Calls >= *run.Policy.MaxCalls:
+	case req.Kind == policy.ToolCall && run.Policy.MaxCalls != nil && run.Calls >= *run.Policy.MaxCalls:
 		return v.deny(CodeSpendCap, run, RuleMaxCalls, "run %s has reached its limit of %d calls", run.ID, *run.Policy.MaxCalls)
 	}
 	return v

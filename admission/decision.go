@@ -6,6 +6,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/text"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // Limits of the evidence that denied calls can cause. They hold for each run,
@@ -30,15 +31,15 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 			return err
 		}
 	}
-	decision := payload{Run: req.Run, Tool: req.Tool, Outcome: "allow", Code: "ok", Cost: v.cost, ApprovalUsed: v.useApproval}
+	decision := payload{Run: req.Run, Tool: req.Tool, CallKind: req.Kind, Outcome: "allow", Code: "ok", Cost: v.cost, ApprovalUsed: v.useApproval}
 	note := v.detail
 	if v.note != "" {
 		note += ": " + v.note
 	}
 	if v.code == "" {
-		t.tally(run.ID, req.Tool, "", 1)
+		t.tally(run.ID, req.tallied(), "", 1)
 	} else {
-		count, first, err := t.countDenial(run, req.Tool, v.code)
+		count, first, err := t.countDenial(run, req.tallied(), v.code)
 		doubled := count&(count-1) == 0
 		if err != nil || count > MaxStoredDenials && !first && !doubled {
 			return err
@@ -53,9 +54,10 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	if req.Dest != nil {
 		dest = new(text.Shorten(*req.Dest, maxRecordedDest))
 	}
-	premises := t.write(run, evidence.Attempt, payload{Run: req.Run, Tool: req.Tool}, store.Record{Dest: dest, Note: callNote(req.ID, "")})
+	attempt := payload{Run: req.Run, Tool: req.Tool, CallKind: req.Kind}
+	premises := t.write(run, evidence.Attempt, attempt, store.Record{Dest: dest, Note: callNote(req.ID, "")})
 	if v.code == CodePurposeExceeded {
-		if clip := clipOf(run, req.Tool); clip != nil {
+		if clip := clipOf(run, req.Tool); clip != nil && req.Kind == policy.ToolCall {
 			premises = clip.CID + "," + premises
 		}
 		inferred := payload{Tool: req.Tool, Breaker: v.code}

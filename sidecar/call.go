@@ -57,6 +57,9 @@ type callDetails struct {
 
 // encodeCall returns the path, header and body of a request for call, and adds to its query.
 func encodeCall(call policy.Call, query url.Values) (path string, header http.Header, body []byte, err error) {
+	if call.Kind != policy.ToolCall {
+		return "", nil, nil, badRequestf("only a tool call can be sent to a gate over HTTP")
+	}
 	details := callDetails{ID: call.ID, Unread: call.Unread, Guessed: call.Cost == 0 && call.Guess != 0}
 	if call.Unread.Call != "" {
 		if policy.ValidTool(call.Tool) {

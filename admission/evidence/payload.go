@@ -12,9 +12,9 @@ type Kind string
 
 // The kinds of records, each with the fields of its [Payload] besides Run.
 const (
-	Attempt         Kind = "tool_attempt"     // Tool
+	Attempt         Kind = "tool_attempt"     // Tool, CallKind
 	PurposeExceeded Kind = "purpose_exceeded" // Tool, Breaker
-	Decision        Kind = "decision"         // Tool, Outcome, Code, Cost, ApprovalUsed, Denials
+	Decision        Kind = "decision"         // Tool, CallKind, Outcome, Code, Cost, ApprovalUsed, Denials
 	Withheld        Kind = "withheld"         // Tool
 	OutcomeUnknown  Kind = "outcome_unknown"  // Tool, Calls
 	Spend           Kind = "spend"            // Amount, BudgetPaused
@@ -55,6 +55,7 @@ type Payload struct {
 	Before          int64             `json:"before,omitzero"`
 	Breaker         policy.Code       `json:"breaker,omitzero"`
 	BudgetPaused    []string          `json:"budget_paused,omitzero"`
+	CallKind        policy.Kind       `json:"call_kind,omitzero"`
 	Calls           int64             `json:"calls,omitzero"`
 	Code            policy.Code       `json:"code,omitzero"` // "ok" for an allow
 	Cost            policy.Money      `json:"cost_usd,omitzero"`

@@ -4,13 +4,35 @@ package policy
 // cannot be established. It is no host name, so only "*" on a list matches it.
 const UnknownDest = "(unknown)"
 
+// Kind says what brought a call to the gate. Only a tool call is subject to the
+// limits that name tools, is priced, and counts against MaxCalls. A call of any
+// kind needs a run that is live and not paused, and is charged its Cost.
+type Kind string
+
+// The kinds. The last three come only from a program that holds the gate, such
+// as a run's supervisor: no request over HTTP can name one.
+const (
+	ToolCall Kind = ""
+	// Start is a program's start. The gate makes Tool and Arguments from Program and Dir.
+	Start Kind = "start"
+	// ModelRequest has the model as its Tool. No list of destinations applies to it.
+	ModelRequest Kind = "model"
+	// Connection has the protocol as its Tool. Under a list of destinations, its Dest must be on it.
+	Connection Kind = "connection"
+)
+
 // Call is one thing that a run asks to do. It carries no authority, and its
 // zero value is denied.
 type Call struct {
 	// ID is shared by all the records of the call. If empty, the gate makes one.
 	ID   string
 	Run  string
+	Kind Kind
 	Tool string
+	// Program is what a Start runs.
+	Program *Program
+	// Dir is the absolute path of the folder in which the call is made, if known.
+	Dir string
 	// Dest is where the call reaches. Nil is nowhere, which differs from "".
 	Dest *string
 	// Cost is what the caller states, and is charged if the call is allowed. A
