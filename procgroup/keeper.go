@@ -23,6 +23,7 @@ func init() { keeperHelper().TakeOver() }
 // A keeperOrder goes to a keeper: first the command, then any number of stops.
 type keeperOrder struct {
 	Command *Command
+	Door    int // the descriptor of the command's Step.Door
 	Grace   time.Duration
 }
 
@@ -43,9 +44,10 @@ type keeperUpdate struct {
 func Start(cmd Command) (*Tree, error) {
 	cmd.Env = cmd.environ()
 	k := &keeperLink{result: make(chan *Result, 1)}
+	files := launch.Files{0: cmd.Stdin, 1: cmd.Stdout, 2: cmd.Stderr}
+	order := keeperOrder{Command: &cmd, Door: cmd.Step.Pass(files)}
 	var err error
 	k.child, err = reaper.start(true, func() (pid int, err error) {
-		files := launch.Files{0: cmd.Stdin, 1: cmd.Stdout, 2: cmd.Stderr}
 		pid, k.link, err = keeperHelper().Start(&syscall.SysProcAttr{Setpgid: true}, files)
 		return pid, err
 	})
@@ -54,7 +56,7 @@ func Start(cmd Command) (*Tree, error) {
 	}
 	exited := make(chan struct{})
 	t := &Tree{keeper: k, exited: exited, handle: Handle{Containment: Group, Keepers: []Identity{k.Identity}}}
-	handle, err := k.launch(cmd)
+	handle, err := k.launch(order)
 	if err != nil {
 		close(k.result)
 		t.Stop(context.Background(), 0)
@@ -72,9 +74,9 @@ type keeperLink struct {
 	result chan *Result // closed when the keeper has no more to say
 }
 
-func (k *keeperLink) launch(cmd Command) (Handle, error) {
+func (k *keeperLink) launch(order keeperOrder) (Handle, error) {
 	var update keeperUpdate
-	err := errors.Join(k.link.Send(keeperOrder{Command: &cmd}), k.link.Receive(&update))
+	err := errors.Join(k.link.Send(order), k.link.Receive(&update))
 	switch {
 	case err != nil:
 		return Handle{}, fmt.Errorf("the tree's keeper failed: %w", err)
@@ -127,9 +129,14 @@ func keep(parent *launch.Link) {
 	launch.Catch(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
 	// Errors in sending are dropped: if the parent is gone, orders ends.
 	orders := launch.Messages[keeperOrder](parent)
-	cmd := (<-orders).Command
+	first := <-orders
+	cmd := first.Command
 	if cmd == nil {
 		return
+	}
+	if first.Door != 0 {
+		syscall.CloseOnExec(first.Door)
+		cmd.Step.Door = os.NewFile(uintptr(first.Door), "door")
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append([]string{}, cmd.Env...) // empty, if it arrived as nil

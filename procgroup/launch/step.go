@@ -4,11 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
 
 // A Step is what a new process does to itself between fork and exec.
@@ -19,16 +23,30 @@ import (
 type Step struct {
 	// PIDVariables names environment variables to set to the command's own PID.
 	PIDVariables []string
+	// Filter binds the command and all that it starts. If it notifies, Door is that of its server.
+	Filter confine.Filter
+	Door   *os.File `json:"-"`
 }
 
-func (s Step) empty() bool { return len(s.PIDVariables) == 0 }
+func (s Step) empty() bool { return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 }
 
-// take runs in the new process, before it changes its user and its folder.
-func (s Step) take(command *stepOrder) {
+// Pass adds the step's door to the files of a helper, and returns its number there, or zero.
+func (s Step) Pass(files Files) int {
+	if s.Door == nil {
+		return 0
+	}
+	files[int(s.Door.Fd())] = s.Door
+	return int(s.Door.Fd())
+}
+
+// take runs in the new process, before it changes its user and its folder, on
+// the thread that will execute the command.
+func (s Step) take(command *stepOrder) error {
 	for _, name := range s.PIDVariables {
 		command.Env = slices.DeleteFunc(command.Env, func(v string) bool { return strings.HasPrefix(v, name+"=") })
 		command.Env = append(command.Env, name+"="+strconv.Itoa(os.Getpid()))
 	}
+	return s.Filter.Install(command.Door)
 }
 
 // ErrKilled means that a new process was killed before it executed its command.
@@ -38,13 +56,15 @@ func stepHelper() Helper { return Helper{Name: "command-starter", Main: stepMain
 
 func init() { stepHelper().TakeOver() }
 
-// A stepOrder is all that the helper is told. It answers once when it is about
-// to execute the command, and again, with an errno, only if that fails.
+// A stepOrder is all that the helper is told. It answers once when it has taken
+// the step, with the text of any error, and again, with an errno, only if the
+// command cannot be executed.
 type stepOrder struct {
 	Step      Step
 	Path, Dir string
 	Args, Env []string
 	User      *syscall.Credential
+	Door      int
 }
 
 // Process is like the function [Process], but the child takes the step first.
@@ -55,22 +75,28 @@ func (s Step) Process(path string, args []string, attr syscall.ProcAttr, files F
 	// The helper has our environment, which the command's user must not read.
 	sys := *attr.Sys
 	sys.Credential = nil
-	pid, link, err := stepHelper().Start(&sys, files)
+	all := Files{}
+	maps.Copy(all, files)
+	door := s.Pass(all)
+	pid, link, err := stepHelper().Start(&sys, all)
 	if err != nil {
 		return 0, err
 	}
 	defer link.Close()
+	var refusal string
 	var errno syscall.Errno
-	err = link.Send(stepOrder{Step: s, Path: path, Dir: attr.Dir, Args: args, Env: attr.Env, User: attr.Sys.Credential})
+	err = link.Send(stepOrder{Step: s, Path: path, Dir: attr.Dir, Args: args, Env: attr.Env, User: attr.Sys.Credential, Door: door})
 	if err == nil {
-		err = link.Receive(&errno)
+		err = link.Receive(&refusal)
 	}
-	if err == nil && errors.Is(link.Receive(&errno), io.EOF) {
+	if err == nil && refusal == "" && errors.Is(link.Receive(&errno), io.EOF) {
 		return pid, nil // the exec has closed the link
 	}
 	link.Close() // ends a helper that still waits for its order
 	status := Reap(pid)
 	switch {
+	case refusal != "":
+		return 0, errors.New(refusal)
 	case errno != 0:
 		return 0, errno
 	case status.Signal() == syscall.SIGKILL:
@@ -84,9 +110,13 @@ func stepMain(parent *Link) {
 	if parent.Receive(&command) != nil {
 		return
 	}
-	command.Step.take(&command)
-	ReserveThreads() // the command's user may be allowed no more
-	if parent.Send(syscall.Errno(0)) != nil {
+	ReserveThreads()       // the command's user may be allowed no more
+	runtime.LockOSThread() // a filter binds one thread, and an exec keeps only the thread that makes it
+	if err := command.Step.take(&command); err != nil {
+		_ = parent.Send(err.Error()) // if the parent is gone, nobody wants to know
+		return
+	}
+	if parent.Send("") != nil {
 		return
 	}
 	errno := syscall.EINVAL

@@ -31,6 +31,7 @@ type supervision struct {
 	gate     *rungate.Gate
 	recorder *recorder.Recorder
 	log      *logfile.Log // nil unless detached
+	traps    traps
 	secret   string
 	granted  time.Time // when the lease was asked for
 	events   chan event

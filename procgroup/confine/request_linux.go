@@ -1,0 +1,212 @@
+package confine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGone means that the caller no longer waits: it has died, or a signal has
+// interrupted its call, which may then come again as a new request.
+var ErrGone = errors.New("the caller no longer waits")
+
+// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
+type (
+	notification struct {
+		id           uint64
+		thread, _    uint32
+		number, arch uint32
+		_            uint64
+		args         [6]uint64
+	}
+	response struct {
+		id    uint64
+		value int64
+		errno int32
+		flags uint32
+	}
+)
+
+// A Request is a system call that waits for its answer. It is good until its handler returns.
+type Request struct {
+	Syscall int
+	Args    [6]uint64
+	// Thread is the caller's thread id. What was learnt through it, as from /proc,
+	// is about the caller only if Valid holds afterwards.
+	Thread int
+
+	listener *listener
+	id       uint64
+	wordSize int
+	page     []byte // the memory at pageAt that String read last
+	pageAt   uint64
+	answered bool
+	release  context.CancelFunc
+
+	mu       sync.Mutex
+	finished bool
+}
+
+func (l *listener) newRequest(n notification) *Request {
+	r := &Request{Syscall: int(n.number), Args: n.args, Thread: int(n.thread), listener: l, id: n.id, wordSize: 8}
+	for _, call := range foreignStarts {
+		if call.arch == n.arch && call.number == n.number {
+			r.Syscall, r.wordSize = call.native, 4
+			for i := range r.Args {
+				r.Args[i] = uint64(uint32(r.Args[i]))
+			}
+		}
+	}
+	return r
+}
+
+// Valid reports whether the caller still waits.
+func (r *Request) Valid() bool {
+	id := r.id
+	return r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id)) == nil
+}
+
+// Hold lets other calls be handled while this one waits. Call it once, before
+// anything slow. The context ends with the server, or soon after the caller is gone.
+func (r *Request) Hold() context.Context {
+	r.listener.relieve(r)
+	ctx, cancel := context.WithCancel(r.listener.ctx)
+	r.release = cancel
+	r.listener.receivers.Go(func() {
+		defer cancel()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(100 * time.Millisecond): // the kernel gives no notice
+			}
+			if !r.Valid() {
+				return
+			}
+		}
+	})
+	return ctx
+}
+
+// Continue lets the kernel make the call. The kernel reads the caller's memory
+// anew, so this does not bind a caller that changes it from another thread.
+// Like the other answers, it returns [ErrGone] if it came too late.
+func (r *Request) Continue() error {
+	return r.answer(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
+}
+
+// Return makes the call succeed with value, without being made.
+func (r *Request) Return(value int64) error { return r.answer(response{value: value}) }
+
+// Fail makes the call fail with errno.
+func (r *Request) Fail(errno syscall.Errno) error { return r.answer(response{errno: -int32(errno)}) }
+
+func (r *Request) answer(with response) error {
+	with.id, r.answered = r.id, true
+	err := r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&with))
+	if errors.Is(err, unix.ENOENT) {
+		return ErrGone
+	}
+	return err
+}
+
+func (r *Request) finish() {
+	if !r.answered {
+		_ = r.Fail(unix.EPERM) // or it is gone
+	}
+	if r.release != nil {
+		r.release()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.finished = true
+}
+
+// Read fills into from the caller's memory. The error is EFAULT for a bad address,
+// and EPERM for a caller that we may not inspect. Check Valid before acting on it.
+func (r *Request) Read(address uint64, into []byte) error {
+	if len(into) == 0 {
+		return nil
+	}
+	local := []unix.Iovec{{Base: &into[0], Len: uint64(len(into))}}
+	n, err := unix.ProcessVMReadv(r.Thread, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
+	if err == nil && n < len(into) {
+		return unix.EFAULT
+	}
+	return err
+}
+
+// rest returns the caller's memory from address to the end of its page, past which nothing need be mapped.
+func (r *Request) rest(address uint64) ([]byte, error) {
+	const size = 4096
+	at := address &^ (size - 1)
+	if r.page == nil || r.pageAt != at {
+		page := make([]byte, size)
+		if err := r.Read(at, page); err != nil {
+			return nil, err
+		}
+		r.page, r.pageAt = page, at
+	}
+	return r.page[address-at:], nil
+}
+
+// String reads a C string as Read does. If it has more than limit bytes, the error is ENAMETOOLONG.
+func (r *Request) String(address uint64, limit int) (string, error) {
+	var text []byte
+	for {
+		rest, err := r.rest(address + uint64(len(text)))
+		if err != nil {
+			return "", err
+		}
+		part, _, ended := bytes.Cut(rest, []byte{0})
+		text = append(text, part...)
+		if len(text) > limit {
+			return "", unix.ENAMETOOLONG
+		} else if ended {
+			return string(text), nil
+		}
+	}
+}
+
+// Process returns the id of the caller's process.
+func (r *Request) Process() (int, error) {
+	status, err := os.ReadFile("/proc/" + strconv.Itoa(r.Thread) + "/status")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "\nTgid:\t")
+	pid, _, _ := strings.Cut(rest, "\n")
+	return strconv.Atoi(pid)
+}
+
+// Descriptor returns a copy of one of the caller's descriptors, which shares its
+// open file. Close it. The error is EBADF if the caller has no such descriptor.
+func (r *Request) Descriptor(fd int) (int, error) {
+	const ofThread = unix.O_EXCL // PIDFD_THREAD, from Linux 6.9
+	pidfd, err := unix.PidfdOpen(r.Thread, ofThread)
+	if errors.Is(err, unix.EINVAL) {
+		var pid int
+		pid, err = r.Process()
+		if err == nil {
+			pidfd, err = unix.PidfdOpen(pid, 0)
+		}
+	}
+	if err != nil {
+		return -1, fmt.Errorf("open thread %d: %w", r.Thread, err)
+	}
+	defer unix.Close(pidfd)
+	if !r.Valid() {
+		return -1, ErrGone
+	}
+	return unix.PidfdGetfd(pidfd, fd, 0)
+}
