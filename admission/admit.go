@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
@@ -190,7 +191,9 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 	if final(v.code) && v.by != nil {
 		t.lapse(v.by)
 	}
-	t.pauseCapped(v.capped)
+	if req.Kind != policy.ModelRequest {
+		t.pauseCapped(f.line, v.capped)
+	}
 	if v.active {
 		t.touch(run)
 	}
@@ -234,12 +237,22 @@ func (t *txn) charge(line []*store.Run, cost Money, calls int64) {
 	}
 }
 
-func (t *txn) pauseCapped(runs []*store.Run) {
-	for _, run := range runs {
-		if !run.Capped {
-			run.Capped = true
-			t.save(run)
-			t.announce(run)
-		}
+// pauseCapped pauses the runs of line whose caps are reached, and returns them.
+// It spares a line that uses models: its total may be an estimate that will
+// fall, and raising the cap must be enough to let its agent go on.
+func (t *txn) pauseCapped(line, capped []*store.Run) []*store.Run {
+	if !slices.ContainsFunc(capped, func(run *store.Run) bool { return !run.Capped }) {
+		return capped
 	}
+	spared, err := t.usesModels(line)
+	if spared || err != nil {
+		t.err = cmp.Or(t.err, err)
+		return nil
+	}
+	for _, run := range capped {
+		run.Capped = true
+		t.save(run)
+		t.announce(run)
+	}
+	return capped
 }

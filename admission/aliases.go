@@ -12,6 +12,10 @@ type (
 	Request = policy.Call
 	Action  = policy.Action
 	Money   = policy.Money
+
+	Usage      = policy.Usage
+	Tokens     = policy.Tokens
+	ModelSpend = policy.ModelSpend
 )
 
 // Its constants.

@@ -86,13 +86,24 @@ type Spent struct {
 }
 
 // Spend reports money that a run has spent already, so no cap refuses it. It
-// pauses the run and each ancestor whose cap is now reached.
-func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent, err error) {
+// pauses the run and each ancestor whose cap is now reached, unless they use
+// models. It returns ErrKilled for a killed run.
+func (g *Gate) Spend(ctx context.Context, id string, amount Money) (Spent, error) {
+	return g.spend(ctx, id, amount, (*view).unkilled)
+}
+
+// Spend is [Gate.Spend] for a run's own work, which may report its last costs
+// while it is being stopped. So it counts for a killed run too.
+func (s Supervision) Spend(ctx context.Context, id string, amount Money) (Spent, error) {
+	return s.gate.spend(ctx, id, amount, (*view).existing)
+}
+
+func (g *Gate) spend(ctx context.Context, id string, amount Money, find func(*view, string) (*store.Run, error)) (spent Spent, err error) {
 	if err := amount.Check("amount"); err != nil {
 		return Spent{}, err
 	}
 	err = g.update(ctx, store.Routine, func(t *txn) error {
-		line, err := t.ancestry(t.unkilled(id))
+		line, err := t.ancestry(find(&t.view, id))
 		if err != nil {
 			return err
 		}
@@ -101,9 +112,8 @@ func (g *Gate) Spend(ctx context.Context, id string, amount Money) (spent Spent,
 			return err
 		}
 		t.charge(line, amount, 0)
-		capped := slices.DeleteFunc(line, func(r *store.Run) bool { return !capReached(r) })
-		t.pauseCapped(capped)
-		t.record(run, evidence.Spend, payload{Amount: &amount, BudgetPaused: idsOf(capped)})
+		capped := slices.DeleteFunc(slices.Clone(line), func(r *store.Run) bool { return !capReached(r) })
+		t.record(run, evidence.Spend, payload{Amount: &amount, BudgetPaused: idsOf(t.pauseCapped(line, capped))})
 		spent = Spent{Total: Money(run.OwnSpent), CapReached: len(capped) > 0}
 		return nil
 	})

@@ -18,6 +18,7 @@ const (
 	Withheld        Kind = "withheld"         // Tool
 	OutcomeUnknown  Kind = "outcome_unknown"  // Tool, Calls
 	Spend           Kind = "spend"            // Amount, BudgetPaused
+	Settle          Kind = "settle"           // Tool, Usage, whose cost replaces that of the call's Decision
 
 	Lease   Kind = "lease"            // State, ExpiresAt, Deadline, SupervisionRoot, Parent, SwarmTask, Name, Host, Labels
 	Adopt   Kind = "adopt"            // Deadline
@@ -84,6 +85,7 @@ type Payload struct {
 	Swarm           *int              `json:"swarm_n,omitzero"`
 	SwarmTask       string            `json:"swarm_task_id,omitzero"`
 	Tool            string            `json:"tool,omitzero"`
+	Usage           *policy.Usage     `json:"usage,omitzero"`
 	Amount          *policy.Money     `json:"usd,omitzero"`
 
 	Policy policy.Policy `json:",embed"` // the fields that were given

@@ -135,6 +135,9 @@ func (t *tx) writeRows(s *script, changes *store.Changes) {
 			t.tallies[tally.Run] = store.AddTally(loaded, tally)
 		}
 	}
+	for _, b := range changes.Bills {
+		s.add("INSERT INTO deadbolt.bills VALUES(?,?) ON CONFLICT(run) DO UPDATE SET doc=excluded.doc;", b.Run, s.encode(b))
+	}
 	for _, c := range changes.Credentials {
 		s.add("INSERT INTO deadbolt.credentials VALUES(?,?,?) ON CONFLICT(hash) DO UPDATE SET doc=excluded.doc;", c.Hash, c.ID, s.encode(c))
 	}

@@ -159,6 +159,13 @@ func (r *reader) Tallies(run string) (tallies []store.Tally, err error) {
 	return tallies, err
 }
 
+func (r *reader) Bills(runs []string) ([]*store.Bill, error) {
+	if len(runs) == 0 {
+		return nil, nil
+	}
+	return documents[store.Bill](r.query(bulkLimit, "SELECT doc FROM deadbolt.bills WHERE run=ANY(?)", runs))
+}
+
 func (r *reader) Credential(id string) (*store.Credential, error) {
 	return store.First(documents[store.Credential](r.query(answerLimit, "SELECT doc FROM deadbolt.credentials WHERE id=?", id)))
 }

@@ -19,7 +19,9 @@ var firstFormat string
 // migrations only ever grows at its end, by {SQL: "CREATE TABLE …"}.
 // Package sqlite has its twin. A breaking
 // one must also replace deadbolt.enter_1, to stop the processes that are connected.
-var migrations = store.Migrations{}
+var migrations = store.Migrations{
+	{SQL: `CREATE TABLE deadbolt.bills (run text COLLATE "C" PRIMARY KEY, doc text NOT NULL)`},
+}
 
 // What a migration adds has the ledger's owner and grants, whoever runs it. A role
 // that lacked a privilege on a new table would be refused, by older releases too.

@@ -11,7 +11,9 @@ import (
 
 // migrations only ever grows at its end, by {SQL: "CREATE TABLE …"}.
 // Package postgres has its twin.
-var migrations = store.Migrations{}
+var migrations = store.Migrations{
+	{SQL: "CREATE TABLE bills(run TEXT PRIMARY KEY,doc TEXT) STRICT,WITHOUT ROWID"},
+}
 
 // migrate makes the changes that the database lacks, in one transaction.
 func (f *files) migrate(c *conn, cfg Config) error {

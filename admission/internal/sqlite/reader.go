@@ -116,6 +116,18 @@ func (r *reader) Tallies(run string) ([]store.Tally, error) {
 	}, "SELECT tool,code,count,last FROM tallies WHERE run=? ORDER BY tool,code", run)
 }
 
+func (r *reader) Bills(runs []string) ([]*store.Bill, error) {
+	var bills []*store.Bill
+	for _, run := range runs {
+		found, err := collect(r.c, document[store.Bill], "SELECT doc FROM bills WHERE run=?", run)
+		if err != nil {
+			return nil, err
+		}
+		bills = append(bills, found...)
+	}
+	return bills, nil
+}
+
 func (r *reader) Credential(id string) (*store.Credential, error) {
 	return store.First(collect(r.c, document[store.Credential], "SELECT doc FROM credentials WHERE id=?", id))
 }

@@ -137,6 +137,9 @@ func (w *writer) apply(changes *store.Changes) error {
 	for _, tally := range changes.Tallies {
 		w.tallies[tally.Run] = store.AddTally(w.tallies[tally.Run], tally)
 	}
+	for _, b := range changes.Bills {
+		exec("REPLACE INTO bills VALUES(?,?)", b.Run, encode(b))
+	}
 	for _, c := range changes.Credentials {
 		delete(w.cache.credentials, c.Hash)
 		exec("INSERT INTO credentials VALUES(?,?,?) ON CONFLICT(hash) DO UPDATE SET doc=excluded.doc", c.Hash, c.ID, encode(c))

@@ -80,6 +80,8 @@ type Reader interface {
 	// the latest first, and at most limit of them.
 	Named(name string, after int64, limit int) ([]*Run, error)
 	Tallies(run string) ([]Tally, error)
+	// Bills returns those that the runs have, in any order.
+	Bills(runs []string) ([]*Bill, error)
 
 	Credential(id string) (*Credential, error)
 	CredentialByHash(hash string) (*Credential, error)
@@ -143,6 +145,7 @@ type Changes struct {
 	Ledger      *Ledger
 	Records     []*Record
 	Tallies     []Tally // added to what is stored
+	Bills       []*Bill
 	Credentials []*Credential
 	Grants      []*Grant
 	Requests    []*Request // stored without Arguments, the old ones are erased

@@ -1,0 +1,167 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
+	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+)
+
+const (
+	// reservationLife is how long a reservation is expected to be settled, and so is waited for.
+	reservationLife = 15 * time.Minute
+	// retryEvery is short beside a model's reply, which is what a reservation waits for.
+	retryEvery = 50 * time.Millisecond
+)
+
+// Reserve decides a request to a model, and charges an allowed one its estimate
+// until [Supervision.Settle] is given the [Decision.CallID]. If that never
+// happens, the estimate stands. A denial's Note is a sentence for the agent's user.
+//
+// A request that would fit under the caps but for other reservations waits for
+// those to be settled, or for ctx to end. A cap that denies one pauses no run.
+func (c Caller) Reserve(ctx context.Context, run string, estimate Usage) (Decision, error) {
+	estimate.Model, estimate.Tokens, estimate.Estimated = modelName(estimate.Model), Tokens{}, true
+	a := c.prepare(Request{Run: run, Kind: policy.ModelRequest, Tool: estimate.Model, Cost: estimate.Cost})
+	if a.malformed != nil {
+		return failed(a.malformed), a.malformed
+	}
+	for {
+		var d Decision
+		var crowded bool
+		err := c.gate.update(store.About(ctx, run), store.Routine, func(t *txn) (err error) {
+			crowded, err = t.crowdedOut(a)
+			if err == nil && !crowded {
+				d, err = t.reserve(a, estimate)
+			}
+			return err
+		})
+		switch {
+		case err != nil:
+			return failed(err), err
+		case d.Allowed && a.stopped():
+			c.gate.withhold(ctx, a, d)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
+			_ = c.gate.Supervision().Settle(ctx, run, d.CallID, Usage{}) // otherwise the estimate stands
+			cancel()
+			return Decision{Code: CodeKilled, CallID: d.CallID, Note: "run " + run + " is being stopped"}, nil
+		case !crowded:
+			return d, nil
+		}
+		pause(ctx, retryEvery)
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func modelName(name string) string {
+	if policy.ValidTool(name) {
+		return name
+	}
+	return "(unnamed)"
+}
+
+// crowdedOut reports whether a cap denies the request only because of
+// reservations that may yet be settled for less.
+func (t *txn) crowdedOut(a *attempt) (bool, error) {
+	f, _, err := t.gather(a)
+	if err != nil {
+		return false, err
+	}
+	v := decide(a, f)
+	if v.rule != RuleSpendCap || v.by.Policy.SpendCap == nil {
+		return false, nil
+	}
+	tree, err := t.subtree(v.by, t.now.Wall)
+	if err != nil {
+		return false, err
+	}
+	bills, err := t.Bills(idsOf(slices.DeleteFunc(tree, func(run *store.Run) bool { return over(run, t.now) != "" })))
+	left := *v.by.Policy.SpendCap - Money(v.by.Spent)
+	for _, bill := range bills {
+		for _, r := range bill.Open {
+			if t.now.Wall-r.Made < reservationLife.Milliseconds() {
+				left += r.Estimate.Cost
+			}
+		}
+	}
+	return left > 0 && a.Cost <= left, err
+}
+
+func (t *txn) reserve(a *attempt, estimate Usage) (Decision, error) {
+	d, v, err := t.admit(a)
+	if err != nil || !d.Allowed {
+		d.Note = v.refusal(a)
+		return d, err
+	}
+	bill, err := t.editBill(t.runs[a.Run])
+	bill.Metered = true
+	bill.Open = append(slices.Clip(bill.Open), store.Reservation{Call: a.ID, Made: t.now.Wall, Estimate: estimate})
+	return d, err
+}
+
+// refusal says why a model request is denied, and what lets it go on.
+func (v verdict) refusal(a *attempt) string {
+	switch {
+	case v.rule == RuleSpendCap && v.by.Policy.SpendCap != nil:
+		return fmt.Sprintf("run %s has spent $%v of its cap of $%v, and this request may cost $%v; "+
+			"to go on, an operator can raise the cap with 'deadbolt policy %[1]s --spend-cap USD'",
+			v.by.ID, Money(v.by.Spent), *v.by.Policy.SpendCap, a.Cost)
+	case v.rule == RulePause:
+		return v.detail + "; an operator can let it go on with 'deadbolt resume " + v.by.ID + "'"
+	}
+	return v.detail
+}
+
+// Settle replaces the estimate of a reserved request with what it used, in full,
+// even past a cap or after the run's end. The zero Usage takes the charge back.
+// A request is settled once: another try, or an unknown call, changes nothing.
+// So Settle itself tries again, for up to [MaxOutage], while the store is away.
+func (s Supervision) Settle(ctx context.Context, run, callID string, used Usage) error {
+	if err := used.Cost.Check("cost"); err != nil {
+		return err
+	}
+	for giveUp := time.Now().Add(MaxOutage); ; pause(ctx, retryEvery) {
+		err := s.gate.updateRun(store.About(ctx, run), store.Routine, run, func(t *txn, run *store.Run) error {
+			return t.settle(run, callID, used)
+		})
+		if !errors.Is(err, ErrUnavailable) || ctx.Err() != nil || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}
+
+func (t *txn) settle(run *store.Run, callID string, used Usage) error {
+	line, err := t.lineage(run)
+	if err != nil {
+		return err
+	}
+	bill, err := t.editBill(run)
+	at := slices.IndexFunc(bill.Open, func(r store.Reservation) bool { return r.Call == callID })
+	if at < 0 {
+		t.changes.Bills = nil
+		return err
+	}
+	estimate := bill.Open[at].Estimate
+	bill.Open = slices.Delete(slices.Clone(bill.Open), at, at+1)
+	refund := used == Usage{}
+	used.Model = modelName(cmp.Or(used.Model, estimate.Model))
+	used.Cost = min(used.Cost, MaxMoney-Money(line[len(line)-1].Spent)+estimate.Cost)
+	if !refund {
+		bill.Models = addSpend(bill.Models, oneRequest(used))
+	}
+	t.charge(line, used.Cost-estimate.Cost, 0)
+	t.write(run, evidence.Settle, payload{Tool: estimate.Model, Usage: &used}, store.Record{Note: callNote(callID, "")})
+	return nil
+}
