@@ -37,8 +37,9 @@ func (t *Tree) Freeze(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			// A process that one reading misses changes the next.
-			if atRest && round > 0 && sameMembers(before, members) {
+			// A process that one reading misses changes the next, and so does the
+			// exit of a parent whose children were on their way to another.
+			if atRest && round > 0 && sameMembers(before, members) && sameMembers(live(before), live(members)) {
 				return noneHidden(members, frozen)
 			}
 			before = members

@@ -1,6 +1,7 @@
 package procgroup
 
 import (
+	"os"
 	"slices"
 	"time"
 )
@@ -51,6 +52,27 @@ func ReadTable() (*Table, error) {
 	table := tableOf(all)
 	table.partial = table.partial || procHides()
 	return table, nil
+}
+
+// readDescendants reads only this process and those below it, so that its cost
+// does not grow with the host's. It fails where the kernel cannot list children.
+func readDescendants() (*Table, error) {
+	var all []Process
+	for queue := []int{os.Getpid()}; len(queue) > 0; queue = queue[1:] {
+		p, err := lookup(queue[0])
+		if err != nil && len(all) > 0 && ignoreGone(err) == nil {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		children, err := childrenOf(p.PID)
+		if err != nil && (len(all) == 0 || ignoreGone(gone(err)) != nil) {
+			return nil, err
+		}
+		all, queue = append(all, p), append(queue, children...)
+	}
+	return tableOf(all), nil
 }
 
 func tableOf(all []Process) *Table {

@@ -125,9 +125,20 @@ func (t *Tree) SignalGroup(sig syscall.Signal) error {
 	return err
 }
 
+// table reads as little as it can of the host's table. A subreaper's tree all
+// descends from it, and many of them may be looking at once.
+func (t *Tree) table() (*Table, error) {
+	if t.adopted && !procHides() {
+		if table, err := readDescendants(); err == nil {
+			return table, nil
+		}
+	}
+	return ReadTable()
+}
+
 // members reads the table and lists the tree, unreaped processes included.
 func (t *Tree) members() ([]Process, error) {
-	table, err := ReadTable()
+	table, err := t.table()
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ type Applied struct {
 // clip of their tool.
 func Apply(ctx context.Context, gate *admission.Gate, id string, change Change) Applied {
 	a := Applied{ID: id, Err: change(ctx, id)}
-	a.await(ctx, gate)
+	a.await(ctx, gate, listOnce(ctx, gate))
 	return a
 }
 
@@ -65,19 +65,37 @@ func ApplyAll(ctx context.Context, gate *admission.Gate, filter admission.Filter
 	}
 	endedMeanwhile := func(a Applied) bool { return errors.Is(a.Err, admission.ErrKilled) }
 	all = slices.DeleteFunc(all, endedMeanwhile)
+	listed := listOnce(ctx, gate)
 	for i := range all {
-		all[i].await(ctx, gate)
+		all[i].await(ctx, gate, listed)
 	}
 	return all, nil
 }
 
+// A listing returns the registry's entries.
+type listing func() (open, closed []registry.Entry, err error)
+
+// listOnce returns a listing that reads the registry at its first call. Once all
+// changes are made, one reading has every tree that began before them.
+func listOnce(ctx context.Context, gate *admission.Gate) listing {
+	var open, closed []registry.Entry
+	read := sync.OnceValue(func() (err error) {
+		open, closed, err = recorder.ListTrees(ctx, gate)
+		return err
+	})
+	return func() ([]registry.Entry, []registry.Entry, error) {
+		err := read()
+		return open, closed, err
+	}
+}
+
 // await has each supervisor under the run bring its tree into line with the gate.
-func (a *Applied) await(ctx context.Context, gate *admission.Gate) {
+func (a *Applied) await(ctx context.Context, gate *admission.Gate, listed listing) {
 	if a.Err != nil {
 		return
 	}
 	var entries []registry.Entry
-	entries, a.Err = a.trees(ctx, gate)
+	entries, a.Err = a.trees(ctx, gate, listed)
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	for _, e := range entries {
@@ -114,10 +132,11 @@ func syncTree(ctx context.Context, gate *admission.Gate, e registry.Entry) (*out
 
 // trees returns the trees under the run whose supervisors can answer, and notes the
 // other hosts. It fails if the store knows of a tree that the registry lacks.
-func (a *Applied) trees(ctx context.Context, gate *admission.Gate) ([]registry.Entry, error) {
+func (a *Applied) trees(ctx context.Context, gate *admission.Gate, listed listing) ([]registry.Entry, error) {
 	// A supervisor may be just starting, or about to write its entry again.
 	for limit := time.Now().Add(repairedWithin); ; time.Sleep(5 * time.Millisecond) {
-		all, closed, listErr := recorder.ListTrees(ctx, gate)
+		all, closed, listErr := listed()
+		listed = listOnce(ctx, gate)
 		runs, err := gate.Runs(ctx, admission.Filter{Live: true, Under: a.ID})
 		if err != nil {
 			return nil, err
