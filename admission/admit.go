@@ -188,6 +188,7 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		return d, v, t.recordDecision(nil, req, v)
 	}
 	run := f.line[0]
+	req.recorded = records(f.line)
 	if final(v.code) && v.by != nil {
 		t.lapse(v.by)
 	}

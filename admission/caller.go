@@ -41,6 +41,7 @@ type attempt struct {
 	Caller
 	fingerprint string // of the Action
 	malformed   error  // why the gate itself cannot read the call
+	recorded    bool   // its run keeps details
 	unreadCode  Code   // denies an unread call, in place of bad_request
 }
 
@@ -140,6 +141,8 @@ func (g *Gate) admit(ctx context.Context, a *attempt) (d Decision, err error) {
 		return Decision{Code: CodeKilled, CallID: d.CallID}, nil
 	case unreadable(err, a.Run):
 		return d, &Error{Code: CodeUnavailable, Message: err.Error(), Err: ErrDenied}
+	case d.Allowed && a.recorded && a.Kind == policy.ToolCall:
+		g.unfinished.add(a)
 	}
 	return d, err
 }

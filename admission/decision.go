@@ -63,7 +63,11 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 		inferred := payload{Tool: req.Tool, Breaker: v.code}
 		t.write(run, evidence.PurposeExceeded, inferred, store.Record{Premises: premises, Note: callNote(req.ID, "")})
 	}
-	t.write(run, evidence.Decision, decision, store.Record{Dest: dest, Note: callNote(req.ID, note)})
+	r := store.Record{Dest: dest, Note: callNote(req.ID, note)}
+	if req.recorded {
+		r.Detail, decision.DetailHash = req.detail().seal()
+	}
+	t.write(run, evidence.Decision, decision, r)
 	return nil
 }
 

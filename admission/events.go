@@ -25,16 +25,23 @@ func callNote(callID, why string) string { return "[" + callID + "]" + why }
 func publicRecord(r *store.Record) Record {
 	record := Record{
 		Seq: r.Seq, Time: timeOf(r.Time), Run: r.Run, Class: r.Class, Kind: evidence.Kind(r.Kind), Payload: slices.Clone(r.Payload),
-		Dest: r.Dest, Note: r.Note, CID: chain.CID(r).String(), Link: chain.Digest(r.Link).String(),
+		Dest: r.Dest, CID: chain.CID(r).String(), Link: chain.Digest(r.Link).String(),
 	}
 	if r.Premises != "" {
 		record.Premises = strings.Split(r.Premises, ",")
 	}
-	// An operator's reason may begin with anything.
-	if strings.HasPrefix(r.Note, "[") && record.Kind != evidence.Halt && record.Kind != evidence.RequestDeny {
-		record.CallID, record.Note, _ = strings.Cut(r.Note[1:], "]")
-	}
+	record.CallID, record.Note = splitNote(r)
 	return record
+}
+
+// splitNote undoes callNote.
+func splitNote(r *store.Record) (callID, why string) {
+	// An operator's reason may begin with anything.
+	if !strings.HasPrefix(r.Note, "[") || r.Kind == string(evidence.Halt) || r.Kind == string(evidence.RequestDeny) {
+		return "", r.Note
+	}
+	callID, why, _ = strings.Cut(r.Note[1:], "]")
+	return callID, why
 }
 
 const (

@@ -82,6 +82,8 @@ type Gate struct {
 	watch   func(ctx context.Context, root string) (<-chan struct{}, error)
 	close   func() error
 	held    sync.Map // the lineage of each attempt that waits in Await
+
+	unfinished unfinished
 }
 
 // Operator has the methods that serve one of an operator's commands each:

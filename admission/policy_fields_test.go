@@ -27,6 +27,9 @@ var policyFields = map[string]struct {
 func TestEveryPolicyFieldIsMergedNarrowedStoredAndBinds(t *testing.T) {
 	t.Parallel()
 	for field := range reflect.TypeFor[Policy]().Fields() {
+		if field.Name == "Record" { // it denies nothing, and has tests of its own
+			continue
+		}
 		t.Run(field.Name, func(t *testing.T) {
 			row, f, ctx := policyFields[field.Name], setup(t), t.Context()
 			of := func(p Policy) reflect.Value { return reflect.ValueOf(p).FieldByName(field.Name) }

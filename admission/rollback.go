@@ -14,7 +14,7 @@ import (
 func alwaysSynced(kind evidence.Kind) bool {
 	switch kind {
 	case evidence.Lease, evidence.Renew, evidence.Attempt, evidence.PurposeExceeded, evidence.Request, evidence.Withheld,
-		evidence.Outcome, evidence.OutcomeUnknown, evidence.Prune,
+		evidence.Outcome, evidence.OutcomeUnknown, evidence.Prune, evidence.Result, evidence.Start,
 		evidence.Decision, evidence.Kill, evidence.Policy: // for these three, see synced
 		return false
 	}

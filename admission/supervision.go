@@ -45,6 +45,8 @@ type Standing struct {
 	// ToolsListed is true if the run has a list of tools of its own, as MCP
 	// calls require.
 	ToolsListed bool `json:"tools_listed,omitzero"`
+	// Recorded is true if the run or an ancestor has [Policy.Record].
+	Recorded bool `json:"recorded,omitzero"`
 	// Store is the [Paths.Key] of the store.
 	Store string `json:"store,omitzero"`
 }
@@ -75,6 +77,7 @@ func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) 
 			}
 		}
 		standing.Deadline, standing.Calls, standing.ToolsListed = timeOf(deadline.Wall), line[0].Calls, line[0].Policy.Tools != nil
+		standing.Recorded = records(line)
 		return nil
 	})
 	if err != nil {

@@ -174,9 +174,13 @@ func (a *audit) checkChain(v *view, root *store.Run) error {
 	} else if root.FirstSeq <= a.then.seq {
 		a.straddler = root.ID
 	}
-	err := v.Records(store.Query{Chain: &root.ID, After: -store.Forever, Through: store.Forever}, func(r *store.Record) error {
+	all := store.Query{Chain: &root.ID, After: -store.Forever, Through: store.Forever, Details: true}
+	err := v.Records(all, func(r *store.Record) error {
 		if !extend(&end, r) {
 			return broken("%s breaks at record %d: it was edited or moved, or the one before it was removed", name, r.Seq)
+		}
+		if !detailIntact(r) {
+			return broken("in %s, what was recorded of the call in record %d has been edited, added or removed", name, r.Seq)
 		}
 		if r.Seq <= a.now.seq {
 			now = end

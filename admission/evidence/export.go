@@ -81,6 +81,9 @@ func Export(ctx context.Context, w io.Writer, from Source, run string, o ExportO
 		if err != nil {
 			return err
 		}
+		if r.Kind == Result {
+			p.Outcome = "" // readers take it for a decision
+		}
 		line := &exportLine{
 			r.Class, r.Kind, r.CID, chain.Sum(r.Payload).String(), r.Premises, r.Run, OrNull(p.Tool), OrNull(p.Outcome), OrNull(p.Code),
 			p.Policy.OfflineTools, p.Deadline.Value, p.SupervisionRoot.Value, p.ExpiresAt, p.Renewed,

@@ -14,7 +14,9 @@ type Kind string
 const (
 	Attempt         Kind = "tool_attempt"     // Tool, CallKind
 	PurposeExceeded Kind = "purpose_exceeded" // Tool, Breaker
-	Decision        Kind = "decision"         // Tool, CallKind, Outcome, Code, Cost, ApprovalUsed, Denials
+	Decision        Kind = "decision"         // Tool, CallKind, Outcome, Code, Cost, ApprovalUsed, Denials, DetailHash
+	Result          Kind = "result"           // Tool, Outcome, DetailHash
+	Start           Kind = "start"            // Tool, CallKind, DetailHash; of a program that needed no decision
 	Withheld        Kind = "withheld"         // Tool
 	OutcomeUnknown  Kind = "outcome_unknown"  // Tool, Calls
 	Spend           Kind = "spend"            // Amount, BudgetPaused
@@ -61,7 +63,8 @@ type Payload struct {
 	Code            policy.Code       `json:"code,omitzero"` // "ok" for an allow
 	Cost            policy.Money      `json:"cost_usd,omitzero"`
 	CredentialID    string            `json:"credential_id,omitzero"`
-	Denials         int64             `json:"denials,omitzero"` // of the run so far, once not all are stored
+	Denials         int64             `json:"denials,omitzero"`       // of the run so far, once not all are stored
+	DetailHash      string            `json:"detail_sha256,omitzero"` // salted, of what a policy with Record keeps
 	ExpiresAt       *int64            `json:"expires_at,omitzero"`
 	Fingerprint     string            `json:"fingerprint,omitzero"`
 	Deadline        Nullable[int64]   `json:"hard_deadline_at,omitzero"`
@@ -69,7 +72,7 @@ type Payload struct {
 	Labels          map[string]string `json:"labels,omitempty"`
 	Name            string            `json:"name,omitzero"`
 	Nonce           string            `json:"nonce,omitzero"`
-	Outcome         string            `json:"outcome,omitzero"` // "allow" or "deny"
+	Outcome         string            `json:"outcome,omitzero"` // "allow" or "deny", or how the call ended
 	OutcomeHash     string            `json:"outcome_sha256,omitzero"`
 	Parent          string            `json:"parent_id,omitzero"`
 	Reason          string            `json:"reason,omitzero"`

@@ -71,6 +71,7 @@ func (r Record) String() string {
 		return strings.Trim(string(payload[key]), `"`)
 	}
 	take("agent_id")
+	take("detail_sha256")
 	words := []string{r.Time.Format("2006-01-02T15:04:05.000Z"), fmt.Sprintf("#%d", r.Seq), cmp.Or(r.Run, "-"), string(r.Kind)}
 	for _, word := range []string{take("outcome"), take("tool")} {
 		if word != "" {

@@ -29,6 +29,8 @@ type Call struct {
 	Run  string
 	Kind Kind
 	Tool string
+	// Ref is the caller's own name for the call, by which its result finds it. It is never stored.
+	Ref string
 	// Program is what a Start runs.
 	Program *Program
 	// Dir is the absolute path of the folder in which the call is made, if known.
@@ -41,8 +43,8 @@ type Call struct {
 	// Guess is an amount found in the arguments, which may not be money at all.
 	// It counts like Cost under a spend cap, unless the tool's price is 0.
 	Guess Money
-	// Arguments are JSON. They are looked at only if the call needs an approval,
-	// and never enter the evidence.
+	// Arguments are JSON. They are stored only for an approval and under
+	// [Policy.Record], and never enter the evidence.
 	Arguments []byte
 	// Action makes this an exact call, which always needs a grant. It takes the
 	// place of Run, Tool and Arguments, and of any Dest but UnknownDest.

@@ -39,6 +39,8 @@ type Policy struct {
 	// Prices are the least that a call of each tool is charged. A price of 0
 	// also says that no amount in the tool's arguments is a cost.
 	Prices map[string]Money `json:"prices,omitzero"`
+	// Record keeps each call's arguments and result in the store. Once set, it stays so.
+	Record bool `json:"record,omitzero"`
 }
 
 // IsZero reports whether no field is set.
@@ -62,6 +64,7 @@ func (p Policy) Replace(q Policy) Policy {
 	if q.Prices != nil {
 		p.Prices = maps.Clone(q.Prices)
 	}
+	p.Record = p.Record || q.Record
 	return p
 }
 

@@ -80,6 +80,7 @@ func addPolicyFlags(fs *pflag.FlagSet, p *admission.Policy) (check func() error)
 		return addPrices(p.Prices, text, dollars)
 	})
 	addIntFlag(fs, "max-calls", "allow the run and its descendants this `number` of calls", func(n int64) { p.MaxCalls = &n })
+	fs.BoolVar(&p.Record, "record", false, "keep each call's arguments and outcome in the store, for 'show'")
 	return func() error { return cmp.Or(outOfRange, p.Validate()) }
 }
 

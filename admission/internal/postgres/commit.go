@@ -128,6 +128,9 @@ func (t *tx) writeRows(s *script, changes *store.Changes) {
 		}
 		s.call("deadbolt.add_record(?,?,?,?,?,?,?,?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, string(r.Payload), r.Premises, dest, append([]byte{}, r.Note...), r.Link[:])
+		if r.Detail != nil {
+			s.call("deadbolt.add_detail(?,?)", r.Seq, r.Detail)
+		}
 	}
 	for _, tally := range changes.Tallies {
 		s.call("deadbolt.add_tally(?,?,?,?,?)", tally.Run, tally.Tool, tally.Code, tally.Count, tally.Last)

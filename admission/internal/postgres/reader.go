@@ -220,6 +220,9 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 				record.Dest = new(string(row.bytes(8)))
 			}
 			copy(record.Link[:], row.bytes(10))
+			if q.Details {
+				record.Detail = row.bytes(11)
+			}
 			if q.Backward {
 				q.Through = record.Seq - 1
 			} else {
@@ -238,6 +241,12 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 
 func (r *reader) recordPage(q store.Query, limit int64) ([]row, error) {
 	sql, args := "SELECT * FROM deadbolt.records WHERE seq>? AND seq<=?", []any{q.After, q.Through}
+	if q.Details {
+		sql = "SELECT *,(SELECT detail FROM deadbolt.details d WHERE d.seq=r.seq) FROM deadbolt.records r WHERE seq>? AND seq<=?"
+	}
+	if q.Except != "" {
+		sql, args = sql+" AND kind<>?", append(args, q.Except)
+	}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}

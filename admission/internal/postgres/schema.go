@@ -21,6 +21,7 @@ var firstFormat string
 // one must also replace deadbolt.enter_1, to stop the processes that are connected.
 var migrations = store.Migrations{
 	{SQL: `CREATE TABLE deadbolt.bills (run text COLLATE "C" PRIMARY KEY, doc text NOT NULL)`},
+	{SQL: detailsSchema},
 }
 
 // What a migration adds has the ledger's owner and grants, whoever runs it. A role
@@ -181,3 +182,13 @@ func inspect(ctx context.Context, c *conn) (found contents, err error) {
 	found.tables, found.migrated = true, rows[0].integer(1)
 	return found, nil
 }
+
+// The cascade also serves a prune by a release that knows of no details.
+const detailsSchema = `CREATE TABLE deadbolt.details (
+	seq    bigint PRIMARY KEY REFERENCES deadbolt.records ON DELETE CASCADE,
+	detail bytea NOT NULL
+);
+CREATE FUNCTION deadbolt.add_detail(bigint, bytea) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO deadbolt.details VALUES ($1, $2);
+END $$`

@@ -13,6 +13,7 @@ import (
 // Package postgres has its twin.
 var migrations = store.Migrations{
 	{SQL: "CREATE TABLE bills(run TEXT PRIMARY KEY,doc TEXT) STRICT,WITHOUT ROWID"},
+	{SQL: detailsSchema},
 }
 
 // migrate makes the changes that the database lacks, in one transaction.

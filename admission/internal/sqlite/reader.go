@@ -3,6 +3,7 @@ package sqlite
 import (
 	"bytes"
 	"cmp"
+	"crypto/cipher"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
@@ -176,6 +177,20 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 	if q.Unknown {
 		sql = "SELECT * FROM records INDEXED BY records_chain WHERE chain<')' AND seq>? AND seq<=?"
 	}
+	var key cipher.Block
+	if q.Details {
+		var err error
+		key, err = r.detailKey(*q.Chain)
+		if err != nil {
+			return err
+		}
+	}
+	if key != nil {
+		sql = "SELECT * FROM records LEFT JOIN details USING(seq) WHERE seq>? AND seq<=?"
+	}
+	if q.Except != "" {
+		sql, args = sql+" AND kind<>?", append(args, q.Except)
+	}
 	if q.Chain != nil {
 		sql, args = sql+" AND chain=?", append(args, *q.Chain)
 	}
@@ -208,6 +223,9 @@ func (r *reader) Records(q store.Query, each func(*store.Record) error) error {
 			record.Dest = new(row.text(8))
 		}
 		copy(record.Link[:], row.bytes(10))
+		if key != nil {
+			record.Detail = crypt(key, record.Seq, row.bytes(11))
+		}
 		return each(&record)
 	}, args...)
 }

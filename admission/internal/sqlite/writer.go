@@ -105,6 +105,7 @@ func (w *writer) apply(changes *store.Changes) error {
 
 	for _, p := range changes.DropRecords {
 		exec("DELETE FROM records WHERE chain=? AND seq<=?", p.Chain, p.Through)
+		exec("DELETE FROM detail_keys WHERE chain=?1 AND NOT EXISTS(SELECT 1 FROM records WHERE chain=?1)", p.Chain)
 		w.erased = true
 	}
 	for _, run := range changes.DropTallies {
@@ -133,6 +134,9 @@ func (w *writer) apply(changes *store.Changes) error {
 	for _, r := range changes.Records {
 		exec("INSERT INTO records VALUES(?,?,?,?,?,?,CAST(? AS TEXT),?,?,?,?)",
 			r.Seq, r.Chain, r.Run, r.Time, r.Class, r.Kind, r.Payload, r.Premises, r.Dest, r.Note, r.Link[:])
+		if r.Detail != nil && err == nil {
+			err = w.addDetail(r)
+		}
 	}
 	for _, tally := range changes.Tallies {
 		w.tallies[tally.Run] = store.AddTally(w.tallies[tally.Run], tally)

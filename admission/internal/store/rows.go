@@ -132,6 +132,8 @@ type Record struct {
 	Dest     *string
 	Note     string
 	Link     [32]byte
+	// Detail is kept beside the record, and is erased with it. Only a Query with Details loads it.
+	Detail []byte
 }
 
 // Tally counts a run's decisions of one kind.

@@ -128,6 +128,8 @@ type Query struct {
 	Chain          *string // only this chain
 	Unknown        bool    // only chains that no run heads: the store-wide one, and those named with UnknownPrefix
 	Run            string  // only this run's
+	Except         string  // not those of this kind
+	Details        bool    // load each Detail; needs Chain
 	Limit          int     // 0 is no limit
 	Backward       bool    // newest first
 }
