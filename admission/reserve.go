@@ -20,25 +20,37 @@ const (
 	retryEvery = 50 * time.Millisecond
 )
 
+// Estimate is what a request to a model is expected to cost.
+type Estimate struct {
+	// Usage has the cost that must fit under every cap.
+	Usage
+	// Headroom is how much more the request could cost. As much of it is reserved
+	// as the caps have room for, which keeps that from parallel requests.
+	Headroom Money
+}
+
 // Reserve decides a request to a model, and charges an allowed one its estimate
 // until [Supervision.Settle] is given the [Decision.CallID]. If that never
 // happens, the estimate stands. A denial's Note is a sentence for the agent's user.
 //
 // A request that would fit under the caps but for other reservations waits for
-// those to be settled, or for ctx to end. A cap that denies one pauses no run.
-func (c Caller) Reserve(ctx context.Context, run string, estimate Usage) (Decision, error) {
-	estimate.Model, estimate.Tokens, estimate.Estimated = modelName(estimate.Model), Tokens{}, true
-	a := c.prepare(Request{Run: run, Kind: policy.ModelRequest, Tool: estimate.Model, Cost: estimate.Cost})
-	if a.malformed != nil {
-		return failed(a.malformed), a.malformed
-	}
+// those to be settled, or for ctx to end, and calls estimate anew for each try.
+// A cap that denies a request pauses no run.
+func (c Caller) Reserve(ctx context.Context, run string, estimate func() Estimate) (Decision, error) {
 	for {
+		e := estimate()
+		e.Model, e.Tokens, e.Estimated = modelName(e.Model), Tokens{}, true
+		a := c.prepare(Request{Run: run, Kind: policy.ModelRequest, Tool: e.Model, Cost: e.Cost})
+		if err := cmp.Or(a.malformed, e.Headroom.Check("headroom")); err != nil {
+			return failed(err), err
+		}
 		var d Decision
 		var crowded bool
 		err := c.gate.update(store.About(ctx, run), store.Routine, func(t *txn) (err error) {
+			a.Cost = e.Cost
 			crowded, err = t.crowdedOut(a)
 			if err == nil && !crowded {
-				d, err = t.reserve(a, estimate)
+				d, err = t.reserve(a, e)
 			}
 			return err
 		})
@@ -99,15 +111,26 @@ func (t *txn) crowdedOut(a *attempt) (bool, error) {
 	return left > 0 && a.Cost <= left, err
 }
 
-func (t *txn) reserve(a *attempt, estimate Usage) (Decision, error) {
+func (t *txn) reserve(a *attempt, e Estimate) (Decision, error) {
+	line, err := t.ancestry(t.lookup(a.Run))
+	if err != nil {
+		return Decision{}, err
+	}
+	for _, run := range line {
+		// The last millionth stays free, since a cap that looks reached denies free tools too.
+		room := *cmp.Or(run.Policy.SpendCap, new(MaxMoney)) - Money(run.Spent) - e.Cost - 1
+		e.Headroom = max(0, min(e.Headroom, room))
+	}
+	e.Cost += e.Headroom
+	a.Cost = e.Cost
 	d, v, err := t.admit(a)
 	if err != nil || !d.Allowed {
 		d.Note = v.refusal(a)
 		return d, err
 	}
-	bill, err := t.editBill(t.runs[a.Run])
+	bill, err := t.editBill(line[0])
 	bill.Metered = true
-	bill.Open = append(slices.Clip(bill.Open), store.Reservation{Call: a.ID, Made: t.now.Wall, Estimate: estimate})
+	bill.Open = append(slices.Clip(bill.Open), store.Reservation{Call: a.ID, Made: t.now.Wall, Estimate: e.Usage})
 	return d, err
 }
 

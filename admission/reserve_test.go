@@ -14,7 +14,11 @@ import (
 )
 
 func (f *fixture) tryReserve(ctx context.Context, run string, cost Money) (Decision, error) {
-	return f.Supervision().Unless(context.Background()).Reserve(ctx, run, Usage{Model: "m", Cost: cost})
+	return f.Supervision().Unless(context.Background()).Reserve(ctx, run, expect(cost, 0))
+}
+
+func expect(cost, headroom Money) func() Estimate {
+	return func() Estimate { return Estimate{Usage: Usage{Model: "m", Cost: cost}, Headroom: headroom} }
 }
 
 func (f *fixture) reserves(run string, cost Money, want Code) Decision {
@@ -192,8 +196,21 @@ func TestStoppedCallerReservesNothing(t *testing.T) {
 	f.root("a", Policy{})
 	stop, cancel := context.WithCancel(t.Context())
 	cancel()
-	d, err := f.Supervision().Unless(stop).Reserve(t.Context(), "a", Usage{Model: "m", Cost: Dollar})
+	d, err := f.Supervision().Unless(stop).Reserve(t.Context(), "a", expect(Dollar, 0))
 	f.ok(err)
 	f.same("the denial", d.Code, CodeKilled)
 	f.same("the spend", f.run("a").Spend, Money(0))
+}
+
+func TestHeadroomIsReservedAsFarAsItFits(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.root("a", Policy{SpendCap: dollars(5)})
+	f.child("a", "b")
+	for _, want := range []Money{3 * Dollar, 5*Dollar - 1} {
+		d := must(f.Supervision().Unless(t.Context()).Reserve(t.Context(), "b", expect(Dollar, 2*Dollar)))
+		f.ok(d.Err())
+		f.same("the spend", f.run("a").Spend, want)
+	}
+	f.admits("b", "free", "")
 }
