@@ -110,22 +110,3 @@ func refusalOfMoney(err error) reply {
 	}
 	return refusal(err)
 }
-
-func (s *Server) serveSpend(ctx context.Context, r *request) reply {
-	var body struct {
-		Run optional[string]       `json:"agent_id"`
-		USD optional[policy.Money] `json:"usd"`
-	}
-	if err := cmp.Or(decodeLoose(r.body, &body), require("agent_id", body.Run), require("usd", body.USD)); err != nil {
-		return refusalOfMoney(err)
-	}
-	spent, err := s.Gate.Spend(ctx, body.Run.value, body.USD.value)
-	if err != nil {
-		return outcome(err)
-	}
-	code := admission.Code("ok")
-	if spent.CapReached {
-		code = admission.CodeSpendCap
-	}
-	return success(map[string]any{"ok": true, "code": code, "spend_usd": spent.Total})
-}

@@ -35,19 +35,9 @@ name a sidecar and a run to ask for.`,
 			return noArgs(cmd, args[1:])
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client := sidecar.ClientFromEnv()
-			parent, err := control.FindParentRun(cmd.Context(), admission.Paths{})
-			switch {
-			case err != nil:
-				return &admission.Error{Code: admission.CodeUnavailable, Message: err.Error(), Err: err}
-			case parent != nil:
-				ours := parent.Client()
-				if client.Address == parent.Socket && client.AdmissionToken != "" { // which serves even if we cannot be traced
-					ours.Run, ours.AdmissionToken = client.Run, client.AdmissionToken
-				}
-				client = ours
-			case client.Run == "":
-				return sidecar.ErrNoRun
+			client, err := enclosingClient(cmd.Context())
+			if err != nil {
+				return err
 			}
 			defer client.Close()
 			request.Tool = args[0]
@@ -67,4 +57,24 @@ name a sidecar and a run to ask for.`,
 		return err
 	})
 	return cmd
+}
+
+// enclosingClient returns a client for the run that this process is inside, or
+// else for the one that its environment names.
+func enclosingClient(ctx context.Context) (*sidecar.Client, error) {
+	client := sidecar.ClientFromEnv()
+	parent, err := control.FindParentRun(ctx, admission.Paths{})
+	switch {
+	case err != nil:
+		return nil, &admission.Error{Code: admission.CodeUnavailable, Message: err.Error(), Err: err}
+	case parent != nil:
+		ours := parent.Client()
+		if client.Address == parent.Socket && client.AdmissionToken != "" { // which serves even if we cannot be traced
+			ours.Run, ours.AdmissionToken = client.Run, client.AdmissionToken
+		}
+		return ours, nil
+	case client.Run == "":
+		return nil, sidecar.ErrNoRun
+	}
+	return client, nil
 }

@@ -19,7 +19,7 @@ var allowedInside = []string{
 	// These ask the gate, or start something that the run's limits bind.
 	"admit", "hook", "run", "mcp-proxy", "contain",
 	// These only take authority away.
-	"kill", "halt", "pause", "clip", "action require", "action revoke", "credential revoke", "supervisor revoke",
+	"spend", "kill", "halt", "pause", "clip", "action require", "action revoke", "credential revoke", "supervisor revoke",
 	// These only read.
 	"ps", "status", "wait", "logs", "report", "events", "export", "incident", "verify", "explain", "pending", "doctor",
 	"credential list", "supervisor list",

@@ -47,6 +47,8 @@ type Status struct {
 	MaxCalls *int64           `json:"max_calls"`
 	Spend    admission.Money  `json:"spend_usd"`
 	SpendCap *admission.Money `json:"spend_cap_usd"`
+	// Bill is the part of Spend that the run's own model requests have cost.
+	admission.Bill
 
 	Containment procgroup.Containment `json:"containment"`
 	// CPU and Memory add up Processes, which include those of nested runs.
@@ -100,6 +102,14 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 	if err != nil {
 		return nil, err
 	}
+	ids := make([]string, len(runs))
+	for i, run := range runs {
+		ids[i] = run.ID
+	}
+	bills, err := gate.Operator().BillsOf(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
 	statuses := make([]Status, len(runs))
 	for i, run := range runs {
 		statuses[i] = describe(run, trees[run.ID], table)
@@ -110,6 +120,7 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 				statuses[i] = describe(latest, nil, table)
 			}
 		}
+		statuses[i].Bill = bills[run.ID]
 	}
 	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	return statuses, unreadable

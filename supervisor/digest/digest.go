@@ -26,6 +26,10 @@ type Digest struct {
 	Calls  int64           `json:"calls"`
 	Denied int64           `json:"denied"`
 	Spend  admission.Money `json:"spend_usd"`
+	// Models is the part of Spend that model requests cost, the dearest first.
+	Models []admission.ModelSpend `json:"models"`
+	// Unmetered counts the runs whose model spend Spend may leave out.
+	Unmetered int `json:"unmetered_runs"`
 
 	// Attention has the gravest findings first.
 	Attention []Finding `json:"attention"`
@@ -53,6 +57,8 @@ type Run struct {
 	Calls  int64           `json:"calls"`
 	Denied int64           `json:"denied"`
 	Spend  admission.Money `json:"spend_usd"`
+	// Bill is the part of Spend that model requests cost.
+	admission.Bill
 	// Tools counts the allowed calls, the most used tool first.
 	Tools []Use `json:"tools"`
 	// Unknown counts the calls that a proxy saw begin and not end.
@@ -98,6 +104,10 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 	if err != nil {
 		return nil, err
 	}
+	bills, err := gate.Operator().BillsOf(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
 	for _, run := range runs {
 		if lost(run) {
 			// Its supervisor may have recorded the end, and left, since runs was read.
@@ -109,7 +119,7 @@ func Make(ctx context.Context, gate *admission.Gate, filter admission.Filter) (*
 				run.State = control.StateLost
 			}
 		}
-		d.add(run, tallies[run.ID])
+		d.add(run, tallies[run.ID], bills[run.ID])
 	}
 
 	info, err := gate.Operator().Info(ctx)
@@ -138,10 +148,10 @@ func lost(run admission.Run) bool {
 	return err == nil && owner.Run == run.ID && owner.Lost()
 }
 
-func (d *Digest) add(run admission.Run, tallies []admission.Tally) {
+func (d *Digest) add(run admission.Run, tallies []admission.Tally, bill admission.Bill) {
 	r := Run{
 		ID: run.ID, Name: run.Name, Host: run.Host, Parent: run.Parent, State: run.State, Reason: run.Reason,
-		CreatedAt: run.CreatedAt, EndedAt: run.EndedAt, Spend: run.OwnSpend,
+		CreatedAt: run.CreatedAt, EndedAt: run.EndedAt, Spend: run.OwnSpend, Bill: bill,
 	}
 	if !run.CreatedAt.IsZero() {
 		r.Seconds = max(0, cmp.Or(run.EndedAt, d.Until).Sub(run.CreatedAt).Truncate(time.Millisecond).Seconds())
@@ -172,6 +182,7 @@ func (d *Digest) add(run admission.Run, tallies []admission.Tally) {
 	d.Denied += r.Denied
 	d.Spend = min(d.Spend+r.Spend, admission.MaxMoney)
 	d.examine(r, run)
+	d.addBill(r, tallies)
 }
 
 func (d *Digest) sort() {

@@ -31,14 +31,17 @@ const (
 	Unconfirmed    Kind = "unconfirmed"     // processes may be left
 	Halted         Kind = "halted"          // no run can start
 	OutcomeUnknown Kind = "outcome_unknown" // calls may or may not have taken effect
+	Unmetered      Kind = "unmetered"       // an agent went round the meter
 	Waiting        Kind = "waiting"         // a request waits for an answer
 	Stuck          Kind = "stuck"           // a live run is paused or at a limit
+	Capped         Kind = "capped"          // a spend cap refused its last model request
 	Stopped        Kind = "stopped"         // deadbolt ended a run
 	Failed         Kind = "failed"          // its command failed, or something around its stop
 	Leftovers      Kind = "leftovers"       // its command left processes behind, which were stopped
+	UnknownModel   Kind = "unknown_model"   // a price was guessed
 )
 
-var kinds = [...]Kind{Unconfirmed, Halted, OutcomeUnknown, Waiting, Stuck, Stopped, Failed, Leftovers}
+var kinds = [...]Kind{Unconfirmed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel}
 
 func (k Kind) rank() int { return slices.Index(kinds[:], k) }
 

@@ -41,7 +41,11 @@ func printDigest(out io.Writer, d *digest.Digest, width, height int) {
 	const frame, fewestRuns, fewestDenials = 3, 3, 3
 	room := height - linesOf(headline, width) - 3*frame
 	denials := min(len(d.Denials), max(fewestDenials, room/6))
-	room -= denials
+	models := min(len(d.Models), max(fewestDenials, room/6))
+	if models > 0 {
+		room -= frame
+	}
+	room -= denials + models
 	room -= printFindings(out, d.Attention, labels, width, room-min(len(d.Runs), max(fewestRuns, room/3)))
 	if len(d.Runs) > 0 {
 		rows := []string{"RUN\tNAME\tSTATE\tRAN\tSPEND\tDENIED\tCALLS"}
@@ -49,6 +53,9 @@ func printDigest(out io.Writer, d *digest.Digest, width, height int) {
 			rows = append(rows, digestRow(run))
 		}
 		printSection(out, rows, len(d.Runs), width)
+	}
+	if models > 0 {
+		printSection(out, modelRows(d.Models[:models]), len(d.Models), width)
 	}
 	if denials > 0 {
 		rows := []string{"DENIED\tRUN\tTOOL\tWHY"}
@@ -82,8 +89,15 @@ func digestHeadline(d *digest.Digest) string {
 	if len(d.Runs) == 0 {
 		return "No runs" + window + "."
 	}
-	return fmt.Sprintf("%s%s: %s allowed, %d denied, $%v spent.",
-		digest.Count(len(d.Runs), "run", "runs"), window, digest.Count(int(d.Calls), "call", "calls"), d.Denied, d.Spend)
+	spend := fmt.Sprintf("$%v spent", d.Spend)
+	switch {
+	case d.Unmetered == len(d.Runs) && d.Spend == 0:
+		spend = "spend " + notMetered
+	case d.Unmetered > 0:
+		spend += ", with " + digest.Count(d.Unmetered, "run's", "runs'") + " models " + notMetered
+	}
+	return fmt.Sprintf("%s%s: %s allowed, %d denied, %s.",
+		digest.Count(len(d.Runs), "run", "runs"), window, digest.Count(int(d.Calls), "call", "calls"), d.Denied, spend)
 }
 
 // printFindings prints as many as fit into room lines, but at least one, and
@@ -150,8 +164,8 @@ func digestRow(run digest.Run) string {
 	if run.CreatedAt.IsZero() {
 		ran = "unknown"
 	}
-	return fmt.Sprintf("%s\t%s\t%s\t%s\t$%v\t%d\t%s",
-		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, run.Spend, run.Denied, calls)
+	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%s",
+		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, spendCell(run.Spend, nil, run.Bill), run.Denied, calls)
 }
 
 func denialCause(denial digest.Denial) string {

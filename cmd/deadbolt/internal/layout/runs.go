@@ -23,7 +23,8 @@ func Runs(w io.Writer, runs []control.Status) error {
 	return out.Flush()
 }
 
-// renderRuns returns a table of runs, with up to perRun lines of processes under each.
+// renderRuns returns a table of runs, with up to perRun lines under each: its
+// processes and, if there is room, its models.
 func renderRuns(runs []control.Status, perRun int) []string {
 	// The last two columns appear only when they say something.
 	header := "RUN\tNAME\tSTATE\tAGE\tLEFT\tCALLS\tSPEND\tPROCS\tCPU\tMEM"
@@ -57,6 +58,11 @@ func renderRuns(runs []control.Status, perRun int) []string {
 	lines := []string{rows[0]}
 	for i, run := range runs {
 		lines = append(lines, rows[i+1])
+		if perRun >= len(run.Models)+len(run.Processes) {
+			for _, m := range run.Models {
+				lines = append(lines, modelLine(m))
+			}
+		}
 		for shown, p := range run.Processes[:min(perRun, len(run.Processes))] {
 			if more := len(run.Processes) - shown; shown == perRun-1 && more > 1 {
 				lines = append(lines, fmt.Sprintf("%9s and %d more", "", more))
@@ -89,12 +95,9 @@ func renderRun(run control.Status) string {
 			left = span(time.Until(run.Deadline))
 		}
 	}
-	calls, spend := fmt.Sprint(run.Calls), "$"+run.Spend.String()
+	calls, spend := fmt.Sprint(run.Calls), spendCell(run.Spend, run.SpendCap, run.Bill)
 	if run.MaxCalls != nil {
 		calls += fmt.Sprint("/", *run.MaxCalls)
-	}
-	if run.SpendCap != nil {
-		spend += "/" + run.SpendCap.String()
 	}
 	usage := "-\t-\t-"
 	if len(run.Processes) > 0 {
