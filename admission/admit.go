@@ -15,6 +15,8 @@ type Decision struct {
 	Code    Code // of a denial
 	// CallID is the id in the call's records.
 	CallID string
+	// Recorded is true for an allow whose result [Supervision.Finished] would keep.
+	Recorded bool
 	// RequestID, with needs_human, names the call's request in the inbox.
 	RequestID string
 	// NewRequest is true for the one denial that made the request.

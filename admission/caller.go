@@ -143,6 +143,7 @@ func (g *Gate) admit(ctx context.Context, a *attempt) (d Decision, err error) {
 		return d, &Error{Code: CodeUnavailable, Message: err.Error(), Err: ErrDenied}
 	case d.Allowed && a.recorded && a.Kind == policy.ToolCall:
 		g.unfinished.add(a)
+		d.Recorded = true
 	}
 	return d, err
 }

@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
@@ -31,6 +32,16 @@ const (
 	// Returned is for a host that reports a failure and a success alike.
 	Returned Outcome = "returned"
 )
+
+// ErrorTail returns as much of an error as is recorded. That is its end, where a
+// command says why it failed.
+func ErrorTail(s string) string {
+	s = strings.TrimSpace(s)
+	if len(s) <= MaxRecordedError {
+		return s
+	}
+	return "…" + strings.ToValidUTF8(s[len(s)-MaxRecordedError+len("…"):], "")
+}
 
 // maxUnfinished is how many of its latest allows a Gate can take a Result for.
 const maxUnfinished = 4096
@@ -79,7 +90,7 @@ func (s Supervision) Finished(ctx context.Context, id string, result Result) err
 	}
 	p, r := payload{Tool: call.tool, Outcome: string(result.Outcome)}, store.Record{Note: callNote(call.id, "")}
 	if result.Outcome == Failed {
-		r.Detail, p.DetailHash = Detail{ExitCode: result.ExitCode, Error: text.Shorten(result.Error, MaxRecordedError)}.seal()
+		r.Detail, p.DetailHash = Detail{ExitCode: result.ExitCode, Error: ErrorTail(result.Error)}.seal()
 	}
 	return s.gate.updateRun(store.About(ctx, id), store.Routine, id, func(t *txn, run *store.Run) error {
 		t.write(run, evidence.Result, p, r)

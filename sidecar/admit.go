@@ -41,7 +41,7 @@ func (s *Server) serveAdmit(ctx context.Context, r *request) reply {
 		return refusal(err)
 	}
 	answer := success(body)
-	answer.cause, answer.callID = cause, decision.CallID
+	answer.cause, answer.callID, answer.recorded = cause, decision.CallID, decision.Recorded
 	return answer
 }
 

@@ -46,6 +46,7 @@ type plainBody struct {
 
 type callDetails struct {
 	ID     string        `json:"id,omitzero"`
+	Ref    string        `json:"ref,omitzero"`
 	Unread policy.Unread `json:"unread,omitzero"`
 	// Tool is that of a call which cannot be read. Its body names none, so no server allows it.
 	Tool string `json:"tool,omitzero"`
@@ -60,7 +61,7 @@ func encodeCall(call policy.Call, query url.Values) (path string, header http.He
 	if call.Kind != policy.ToolCall {
 		return "", nil, nil, badRequestf("only a tool call can be sent to a gate over HTTP")
 	}
-	details := callDetails{ID: call.ID, Unread: call.Unread, Guessed: call.Cost == 0 && call.Guess != 0}
+	details := callDetails{ID: call.ID, Ref: call.Ref, Unread: call.Unread, Guessed: call.Cost == 0 && call.Guess != 0}
 	if call.Unread.Call != "" {
 		if policy.ValidTool(call.Tool) {
 			details.Tool = call.Tool
@@ -135,7 +136,7 @@ func decodeCall(r *request) (call policy.Call, run optional[string], err error) 
 		return call, run, badRequestf("the header %s cannot be read", detailsHeader)
 	}
 
-	call.ID = details.ID
+	call.ID, call.Ref = details.ID, details.Ref
 	call.MCP = strings.HasPrefix(r.path, "/admit-mcp")
 	call.Unread = policy.Unread{
 		Call:      details.Unread.Call,

@@ -106,7 +106,7 @@ func (c *Client) admit(ctx context.Context, call policy.Call, query url.Values, 
 	switch {
 	case err != nil:
 	case answer == decisionBody{Decision: "allow"}:
-		return admission.Decision{Allowed: true, CallID: header.Get(callIDHeader)}, nil
+		return admission.Decision{Allowed: true, CallID: header.Get(callIDHeader), Recorded: header.Get(recordedHeader) != ""}, nil
 	case answer.Decision != "deny" || !admission.ValidToken(string(answer.Code)):
 		err = unavailablef("the sidecar's reply is not a decision")
 	case answer.Code == admission.CodeUnavailable:

@@ -140,17 +140,21 @@ func unframed(status int, cause string) *reply {
 
 // reply is one whole response.
 type reply struct {
-	status int
-	body   []byte
-	cause  string // any text
-	callID string // of the call that was decided, if any
-	last   bool   // the connection closes after it
+	status   int
+	body     []byte
+	cause    string // any text
+	callID   string // of the call that was decided, if any
+	recorded bool   // see recordedHeader
+	last     bool   // the connection closes after it
 }
 
 func (r reply) head() []byte {
 	b := fmt.Appendf(nil, "HTTP/1.1 %d %s\r\n", r.status, http.StatusText(r.status))
 	if r.cause != "" {
 		b = fmt.Appendf(b, "%s: %s\r\n", causeHeader, asciiLine(r.cause))
+	}
+	if r.recorded {
+		b = append(b, recordedHeader+": true\r\n"...)
 	}
 	if r.callID != "" {
 		b = fmt.Appendf(b, "%s: %s\r\n", callIDHeader, asciiLine(r.callID))

@@ -34,6 +34,9 @@ type Gate interface {
 	// Withhold records that an allowed call was never passed on.
 	Withhold(ctx context.Context, run, tool, callID string) error
 
+	// Finished records how an allowed call ended, if its run records that.
+	Finished(ctx context.Context, run string, result admission.Result) error
+
 	Close() error
 }
 

@@ -50,6 +50,8 @@ func lookup(method, path string) route {
 		return route{rolesOfWork, nil, (*Server).serveUnanswered}
 	case "POST /withheld":
 		return route{rolesOfWork, nil, (*Server).serveWithheld}
+	case "POST /finished":
+		return route{rolesOfWork, nil, (*Server).serveFinished}
 	case "POST /renew":
 		return route{roleSupervisor, nil, (*Server).serveRenew}
 	case "POST /ensure":

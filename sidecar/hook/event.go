@@ -32,10 +32,10 @@ func readEvent(host Host, r io.Reader) policy.Call {
 	}
 
 	var (
-		name           = host.eventName()
-		tool           string
-		input, command jsontext.Value
-		event          scan.Cursor
+		name              = host.eventName()
+		tool, id, session string
+		input, command    jsontext.Value
+		event             scan.Cursor
 	)
 	event.Reset(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if event.Peek() != '{' {
@@ -47,6 +47,10 @@ func readEvent(host Host, r io.Reader) policy.Call {
 			name = scan.Text(event.Value())
 		case "tool_name":
 			tool = scan.Text(event.Value())
+		case "tool_use_id":
+			id = scan.Text(event.Value())
+		case "session_id":
+			session = scan.Text(event.Value())
 		case "tool_input":
 			input = event.Value()
 		case "command":
@@ -71,8 +75,11 @@ func readEvent(host Host, r io.Reader) policy.Call {
 	if host == Cursor && input.Kind() == '"' { // an MCP tool's input comes as text
 		input = jsontext.Value(strings.TrimSpace(scan.Text(input)))
 	}
+	var proseKeys []string
 	if host == Gemini && tool == "web_fetch" { // which fetches each URL in its prompt
-		return toolcall.Read(tool, input, "prompt")
+		proseKeys = []string{"prompt"}
 	}
-	return toolcall.Read(tool, input)
+	call := toolcall.Read(tool, input, proseKeys...)
+	call.Ref = refOf(id, session, tool, input)
+	return call
 }

@@ -31,7 +31,8 @@ type inFlight struct {
 
 type forwarded struct {
 	mcpwire.Request
-	tool string // empty unless it is a call
+	tool       string // empty unless it is a call
+	recordedAs string // the call's id, if its run keeps results
 }
 
 // idKey is an id's value. A server may answer 1.0 as 1, or "\u0061" as "a", and
@@ -50,7 +51,7 @@ func keyOf(id jsontext.Value) idKey {
 	return idKey{number: number}
 }
 
-func (f *inFlight) add(r mcpwire.Request, tool string) error {
+func (f *inFlight) add(r forwarded) error {
 	r.ID = r.ID.Clone() // so that the rest of its line can be freed
 	key := keyOf(r.ID)
 	f.mu.Lock()
@@ -63,32 +64,33 @@ func (f *inFlight) add(r mcpwire.Request, tool string) error {
 	case f.requests == nil:
 		f.requests = map[idKey][]forwarded{}
 	}
-	f.requests[key] = append(f.requests[key], forwarded{r, tool})
+	f.requests[key] = append(f.requests[key], r)
 	f.count++
 	return nil
 }
 
 // remove forgets one request with this id, and prefers one that is spelled alike.
-// It reports whether there was any.
-func (f *inFlight) remove(id jsontext.Value) bool {
+// It returns nil if there is none.
+func (f *inFlight) remove(id jsontext.Value) *forwarded {
 	if !mcpwire.ValidID(id) {
-		return false
+		return nil
 	}
 	key := keyOf(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	alike := f.requests[key]
-	switch len(alike) {
-	case 0:
-		return false
-	case 1:
+	if len(alike) == 0 {
+		return nil
+	}
+	i := max(0, slices.IndexFunc(alike, func(r forwarded) bool { return bytes.Equal(r.ID, id) }))
+	removed := alike[i]
+	if len(alike) == 1 {
 		delete(f.requests, key)
-	default:
-		i := max(0, slices.IndexFunc(alike, func(r forwarded) bool { return bytes.Equal(r.ID, id) }))
+	} else {
 		f.requests[key] = slices.Delete(alike, i, i+1)
 	}
 	f.count--
-	return true
+	return &removed
 }
 
 // hasCalls reports whether any of the requests is a tool call.

@@ -100,7 +100,7 @@ func (p *proxy) listTools(m mcpwire.Message) (names []string, err error) {
 				NextCursor string `json:"nextCursor"`
 			} `json:"result"`
 		}
-		err = json.Unmarshal(line, &page, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+		err = json.Unmarshal(line, &page, lenient)
 		for _, tool := range page.Result.Tools {
 			names = append(names, tool.Name)
 		}

@@ -104,7 +104,7 @@ func (p *proxy) call(ctx context.Context, m mcpwire.Message) {
 // forward passes a message to the server, or tells the client why it did not.
 // Decision is the gate's allow if the message is a call.
 func (p *proxy) forward(ctx context.Context, m mcpwire.Message, decision admission.Decision) {
-	err := p.handOver(ctx, m)
+	err := p.handOver(ctx, m, decision)
 	if err == nil {
 		return
 	}
@@ -122,7 +122,7 @@ func (p *proxy) forward(ctx context.Context, m mcpwire.Message, decision admissi
 
 // handOver writes a message to the server. An error means that the server got
 // none of it, and that the client still needs an answer.
-func (p *proxy) handOver(ctx context.Context, m mcpwire.Message) error {
+func (p *proxy) handOver(ctx context.Context, m mcpwire.Message, decision admission.Decision) error {
 	// Checking under the lock keeps a held call from passing its own cancellation.
 	p.server.mu.Lock()
 	defer p.server.mu.Unlock()
@@ -130,11 +130,15 @@ func (p *proxy) handOver(ctx context.Context, m mcpwire.Message) error {
 		return errServerGone
 	}
 	if m.IsRequest() {
-		if err := p.inFlight.add(m.Request, m.Tool); err != nil {
+		request := forwarded{Request: m.Request, tool: m.Tool}
+		if decision.Recorded {
+			request.recordedAs = decision.CallID
+		}
+		if err := p.inFlight.add(request); err != nil {
 			return err
 		}
 	}
-	if p.server.sendLocked(m.Line) == 0 && (!m.IsRequest() || p.inFlight.remove(m.ID)) {
+	if p.server.sendLocked(m.Line) == 0 && (!m.IsRequest() || p.inFlight.remove(m.ID) != nil) {
 		return errServerGone
 	}
 	return nil
@@ -178,7 +182,9 @@ func (p *proxy) passToClient(e mcpwire.Envelope, line []byte) {
 			answer.(chan []byte) <- line
 			return
 		}
-		p.inFlight.remove(e.ID)
+		if request := p.inFlight.remove(e.ID); request != nil && request.recordedAs != "" {
+			p.finish(*request, line)
+		}
 	}
 	p.client.send(line)
 }
