@@ -51,6 +51,18 @@ type Config struct {
 	// command then has no controlling terminal.
 	User string
 
+	// Confine makes the limits hold against the command's own code. It can then write
+	// only to Dir, a temporary folder, build caches and its agent's state, and
+	// reach neither the store, the user's credentials nor any other process.
+	// The launch fails on a host that cannot do all that. It needs Linux 6.12.
+	Confine bool
+	// Write adds writable files and folders, Hide unreadable ones, and Read opens
+	// hidden ones for reading. Each must exist. A relative path starts at this
+	// process's folder.
+	Write, Read, Hide []string
+	// ReadOnly keeps a confined command from writing to Dir.
+	ReadOnly bool
+
 	// Store is where the run is recorded. The zero value means the store of the
 	// run that this process is inside, or else that of the environment. Inside
 	// a run on the same store, the new run is that run's child.
@@ -158,7 +170,7 @@ func (c *Config) complete() {
 // Validate refuses what is malformed, and what would be without effect. It looks
 // at no store, and [Start] calls it too.
 func (c Config) Validate() error {
-	if err := cmp.Or(c.checkAgent(), c.checkDurations()); err != nil {
+	if err := cmp.Or(c.checkAgent(), c.checkDurations(), c.checkConfinement()); err != nil {
 		return err
 	}
 	switch {

@@ -57,6 +57,9 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 	if notice != "" && cfg.Notice != nil {
 		cfg.Notice(notice)
 	}
+	if err := cfg.confine(p); err != nil {
+		return p, err
+	}
 	if cfg.Dedicated && !p.Detach {
 		p.Exec.Step.PIDVariables = namingThisProcess(p.Exec.Env)
 	}

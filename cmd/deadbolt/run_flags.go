@@ -40,7 +40,9 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		}
 		return nil
 	})
+	finishConfinement := addConfineFlags(fs, cfg)
 	return func() (err error) {
+		finishConfinement()
 		cfg.Grace = cmp.Or(cfg.Grace, supervisor.NoGrace)
 		cfg.LeaseTTL = leaseTTL
 		if err := cmp.Or(refuseEmpty(fs), checkPolicy()); err != nil {

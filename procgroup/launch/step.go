@@ -26,9 +26,11 @@ type Step struct {
 	// Filter binds the command and all that it starts. If it notifies, Door is that of its server.
 	Filter confine.Filter
 	Door   *os.File `json:"-"`
+	// Confine, if set, confines them too.
+	Confine *confine.Spec
 }
 
-func (s Step) empty() bool { return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 }
+func (s Step) empty() bool { return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 && s.Confine == nil }
 
 // Pass adds the step's door to the files of a helper, and returns its number there, or zero.
 func (s Step) Pass(files Files) int {
@@ -45,6 +47,17 @@ func (s Step) take(command *stepOrder) error {
 	for _, name := range s.PIDVariables {
 		command.Env = slices.DeleteFunc(command.Env, func(v string) bool { return strings.HasPrefix(v, name+"=") })
 		command.Env = append(command.Env, name+"="+strconv.Itoa(os.Getpid()))
+	}
+	if s.Confine != nil {
+		// A confined thread can no longer change its user, nor signal the others to.
+		err := become(command.User)
+		command.User = nil
+		if err == nil {
+			s.Filter, err = s.Confine.Enter(s.Filter)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return s.Filter.Install(command.Door)
 }

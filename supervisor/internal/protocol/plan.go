@@ -6,6 +6,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
@@ -49,6 +50,8 @@ type Plan struct {
 	// is run as the job just before that, and if it fails the folder is kept.
 	Scratch string
 	Finally []string
+	// Temp is a confined job's temporary folder, which is removed at the end.
+	Temp string
 	// OperatorEnv is the environment of OnStop and OnRequest.
 	OperatorEnv []string
 	Report      *os.File `json:"-"`
@@ -77,6 +80,9 @@ type Restart struct {
 
 // Enabled reports whether the command may be started more than once.
 func (r Restart) Enabled() bool { return r.OnFailure || r.Always }
+
+// Confinement returns what confines the job, or nil.
+func (p *Plan) Confinement() *confine.Spec { return p.Exec.Step.Confine }
 
 // NewReport returns the report of a run of which nothing is known yet.
 func (p *Plan) NewReport() outcome.Report {

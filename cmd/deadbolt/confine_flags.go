@@ -1,0 +1,18 @@
+package main
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+)
+
+// addConfineFlags is addRunFlags for --confine and the flags that adjust it.
+func addConfineFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func()) {
+	fs.BoolVar(&cfg.Confine, "confine", false, "keep the command from other files, processes and sockets, and from the store (Linux 6.12)")
+	write := option.Add(fs, option.Paths, "write", "with --confine, also let it write to this `path`; may be repeated", nil)
+	read := option.Add(fs, option.Paths, "read", "with --confine, let it read this hidden `path`; may be repeated", nil)
+	hide := option.Add(fs, option.Paths, "hide", "with --confine, also keep it from reading this `path`; may be repeated", nil)
+	fs.BoolVar(&cfg.ReadOnly, "read-only", false, "with --confine, keep it from writing to its working folder")
+	return func() { cfg.Write, cfg.Read, cfg.Hide = write.Given, read.Given, hide.Given }
+}
