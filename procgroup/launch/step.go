@@ -30,7 +30,9 @@ type Step struct {
 	Confine *confine.Spec
 }
 
-func (s Step) empty() bool { return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 && s.Confine == nil }
+func (s Step) empty() bool {
+	return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 && s.Confine == nil
+}
 
 // Pass adds the step's door to the files of a helper, and returns its number there, or zero.
 func (s Step) Pass(files Files) int {
