@@ -14,12 +14,18 @@ func barredCalls() []Rule {
 		{unix.SYS_FCNTL, []Test{Is(1, unix.F_SETLEASE)}, denied},
 		// A server must be able to read the caller. The call seems to succeed, as some programs insist.
 		{unix.SYS_PRCTL, []Test{Is(0, unix.PR_SET_DUMPABLE), IsNull(1)}, Fail(0)},
+		{unix.SYS_PRCTL, []Test{Is(0, insideOption)}, Fail(0)},
+		// A process group or a user takes in processes outside the tree.
+		{unix.SYS_SETPRIORITY, []Test{Not(Is(0, unix.PRIO_PROCESS))}, denied},
+		{unix.SYS_IOPRIO_SET, []Test{Not(Is(0, ioprioWhoProcess))}, denied},
 	}
 	for _, call := range []int{
 		unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, // no filter sees a ring's work
 		unix.SYS_CLONE3,                                         // it can start a child in another cgroup, and no filter can read its flags
 		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, // the user's keyrings
-		unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK, // queues have no path
+		unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK, // queues and semaphores have no path, and no known maker
+		unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL,
+		unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
 		unix.SYS_SETXATTRAT, unix.SYS_REMOVEXATTRAT, sysFileSetattr, // the older calls are served
 	} {
 		rules = append(rules, Rule{Syscall: call, Then: absent})
@@ -39,8 +45,15 @@ func barredCalls() []Rule {
 	return append(rules, Rule{unix.SYS_IOCTL, []Test{btrfs, Not(Is(1, unix.FICLONE)), Not(Is(1, unix.FICLONERANGE))}, denied})
 }
 
+// insideOption is an option of prctl that only our filter knows.
+const insideOption = 0x424f4c54
+
+// Inside reports whether this process is in a confined tree.
+func Inside() bool { return unix.Prctl(insideOption, 0, 0, 0, 0) == nil }
+
 // Numbers that package unix lacks. They are the same on both architectures.
 const (
+	ioprioWhoProcess  = 1
 	sysFileSetattr    = 469
 	fsIocFssetxattr   = 0x401c5820
 	fsIocSetversion   = 0x40087602

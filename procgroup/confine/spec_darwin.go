@@ -21,3 +21,6 @@ func AsJob(*syscall.Credential, func() error) error {
 	_, err := Available()
 	return err
 }
+
+// Inside is false.
+func Inside() bool { return false }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
@@ -59,7 +60,7 @@ func (p *ParentRun) Client() *sidecar.Client { return protocol.GateClient(p.Sock
 // Delegates reports whether there is a parent run and this process cannot open its
 // store, so that the run's supervisor has to kill and pause for it.
 func (p *ParentRun) Delegates() bool {
-	return p != nil && (p.Shared || unix.Access(p.Store.DB, unix.W_OK) != nil)
+	return p != nil && (p.Shared || confine.Inside() || unix.Access(p.Store.DB, unix.W_OK) != nil)
 }
 
 // Pause has the supervisor pause a run, by its id or name, and returns the id. If

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
@@ -82,7 +83,9 @@ func Tidy(p *protocol.Plan, report *outcome.Report) {
 // ScratchFile returns a private file that holds content, ready to be read.
 func ScratchFile(content []byte) (*os.File, error) {
 	folder, err := registry.Path()
-	if err != nil {
+	if confine.Inside() {
+		folder = os.TempDir()
+	} else if err != nil {
 		return nil, err
 	}
 	file, err := os.CreateTemp(folder, "*.json")

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -47,6 +48,8 @@ type Request struct {
 	Pending      bool // under Run
 	Run          string
 	ApprovalWait time.Duration // with Claim
+	// Confine says what confines the caller's descendants, besides all that confines itself.
+	Confine *confine.Spec `json:",omitzero"`
 }
 
 // A Reply answers a [Request].
@@ -57,6 +60,7 @@ type Reply struct {
 	Parent  *ParentRun `json:"Enclosure"` // nil if the caller is not inside the run
 	Claimed admission.Claimed
 	Stop    outcome.Stop
+	Serves  bool // the supervisor answers the system calls of the caller's tree
 	Held    bool
 	Pending []admission.InboxRequest
 }

@@ -106,14 +106,17 @@ func (l *listener) Addr() net.Addr { return &net.UnixAddr{Name: l.path, Net: "un
 func (l *listener) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file == nil {
+	select {
+	case <-l.closed:
 		return net.ErrClosed
+	default:
 	}
 	close(l.closed)
 	if l.abstract != nil {
 		l.abstract.Close()
 	}
-	err := l.file.Close()
-	l.file = nil
-	return err
+	if l.file == nil {
+		return nil
+	}
+	return l.file.Close()
 }

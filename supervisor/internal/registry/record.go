@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
 
 // RepairInterval is how often a supervisor makes sure that its files are there.
@@ -38,6 +39,9 @@ func Publish(e Entry, uid int, withGate bool) (*Record, error) {
 	r.Control = r.listen(e.ControlSocket(), uid)
 	if withGate {
 		r.Gate = r.listen(e.GateSocket(), uid)
+	}
+	if !withGate && confine.Inside() {
+		return r, nil // it can write no file here, and is found through the store and its abstract address
 	}
 	if err := r.makeFiles(); err != nil {
 		return nil, err // the supervisor is about to exit

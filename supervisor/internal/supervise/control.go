@@ -76,6 +76,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	case inside && req.Spare:
 		s.sparers()
 		err = s.spared.serve(conn, link)
+	case inside && req.Confine != nil:
+		r.Serves, err = s.noteConfinement(conn, req.Confine)
 	case !inside || gate == nil:
 		err = errors.New("the caller is not inside this run")
 	case req.Kill != nil || req.Pause:

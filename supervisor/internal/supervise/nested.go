@@ -99,9 +99,9 @@ func (s *supervision) narrow(
 ) (outcome.Stop, error) {
 	target := cmp.Or(req.Kill, &outcome.Target{IDOrName: req.Run})
 	uid, err := registry.PeerUser(conn)
-	if s.Exec.User != nil || err != nil || uid != os.Geteuid() {
+	if s.Exec.User != nil || err != nil || uid != os.Geteuid() || s.isConfined(conn) {
 		if cmp.Or(target.ID, target.IDOrName) != caller {
-			return outcome.Stop{}, protocol.GateError(codeForbidden, "as another user, this process may stop only its own run, "+caller)
+			return outcome.Stop{}, protocol.GateError(codeForbidden, "as another user or confined, this process may stop only its own run, "+caller)
 		}
 		target = &outcome.Target{ID: caller, Now: target.Now}
 	}

@@ -47,6 +47,7 @@ type supervision struct {
 	// Safe for any goroutine.
 	peers    peers
 	spared   sparedRuns
+	confined confinements
 	stopped  latch
 	finished chan struct{} // closed when the loop has ended
 	// unusedAllow is the id of the call that allowed a start which has not happened yet.
