@@ -25,6 +25,9 @@ type Decision struct {
 	// why a retry is of no use: an operator refused, or a part of the call
 	// could not be read, or the run has too many requests.
 	Note string
+	// Rule is the rule of [Policy.Deny] or [Policy.Ask] that denied the call, if
+	// one did. For the first, Note says what it forbids.
+	Rule string
 }
 
 // Err returns nil for an allow. For a denial it returns an [*Error] with the
@@ -54,6 +57,8 @@ const (
 	RuleLease        Rule = "lease"
 	RulePause        Rule = "pause"
 	RuleClip         Rule = "clip"
+	RuleDeny         Rule = "deny"
+	RuleAsk          Rule = "ask"
 	RuleTools        Rule = "tools"
 	RuleDest         Rule = "dest"
 	RuleOfflineTools Rule = "offline_tools"
@@ -127,6 +132,9 @@ func (g *Gate) Explain(ctx context.Context, req Request) (Explanation, error) {
 
 func (v verdict) explain() Explanation {
 	e := Explanation{Allowed: v.code == "", Code: v.code, Rule: v.rule, Detail: v.detail, Cost: v.cost}
+	if v.rule == RuleDeny {
+		e.Detail += ": " + v.note
+	}
 	switch {
 	case v.by != nil:
 		e.Run = v.by.ID
@@ -154,7 +162,10 @@ func (v *view) gather(req *attempt) (f facts, q *question, err error) {
 	}
 	f.line, err = v.ancestry(v.lookup(req.Run))
 	f.now = v.now
-	if err != nil || needsApproval(req, f.line) == nil {
+	if err == nil {
+		f.rules, err = applyRules(req, f.line)
+	}
+	if err != nil || needsApproval(req, f) == nil {
 		return f, nil, err
 	}
 	if req.Action != nil {
@@ -171,7 +182,7 @@ func (v *view) gather(req *attempt) (f facts, q *question, err error) {
 			return f, nil, nil
 		}
 	}
-	q, err = v.question(req, f.line)
+	q, err = v.question(req, f)
 	if err == nil && q.request != nil && q.request.State == string(Approved) {
 		f.grant, err = v.Grant(req.Run, q.request.ID)
 	}
@@ -185,7 +196,7 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		return Decision{}, verdict{}, err
 	}
 	v := decide(req, f)
-	d := Decision{Allowed: v.code == "", Code: v.code, CallID: req.ID, Note: v.note}
+	d := Decision{Allowed: v.code == "", Code: v.code, CallID: req.ID, Note: v.note, Rule: v.quoted}
 	if len(f.line) == 0 {
 		return d, v, t.recordDecision(nil, req, v)
 	}

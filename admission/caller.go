@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -69,6 +70,10 @@ func (c Caller) prepare(req Request) *attempt {
 		if a.Dest == nil || *a.Dest != policy.UnknownDest {
 			a.Dest = a.Action.Dest
 		}
+	}
+	a.Dir = ""
+	if path.IsAbs(req.Dir) {
+		a.Dir = path.Clean(req.Dir)
 	}
 	badKind := a.prepareKind()
 	if len(a.Arguments) == 0 {

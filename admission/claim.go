@@ -90,7 +90,7 @@ func (a *claiming) try(t *txn) error {
 	if err != nil {
 		return err
 	}
-	if err := checkNames(a.Policy, line); err != nil {
+	if err := cmp.Or(checkNames(a.Policy, line), checkRulesBind(run, a.Policy, false)); err != nil {
 		return err
 	}
 	run.SecretHash = hashSecret(a.claimed.Secret)

@@ -14,6 +14,7 @@ type facts struct {
 	now   store.Time
 	line  []*store.Run // the run and its ancestors, nearest first; empty for an unknown run
 	grant *store.Grant // made for exactly this call, in whatever state
+	rules rulings
 }
 
 // verdict is a decision with all that follows from it.
@@ -22,6 +23,7 @@ type verdict struct {
 	by     *store.Run
 	rule   Rule
 	detail string
+	quoted string // the rule of Deny or Ask that decided
 	note   string // for the caller: what could not be read, if that is why
 
 	cost        Money        // to charge, if allowed
@@ -82,6 +84,11 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		return v.deny(CodePolicyRequired, run, RuleTools, "run %s lists no tools, which MCP calls require", run.ID)
 	}
 	v.active, v.cost = run.Activity, costOf(req, f.line)
+	if f.rules.deny != nil {
+		r := f.rules.deny
+		v.quoted, v.note = r.rule, r.String()
+		return v.deny(CodePurposeExceeded, r.by, RuleDeny, "run %s denies it", r.by.ID)
+	}
 
 	// A grant for a call whose arguments nobody saw is not an exact one.
 	exact := req.Action != nil || granted && req.Arguments != nil
@@ -117,7 +124,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		}
 	}
 
-	by := needsApproval(req, f.line)
+	by := needsApproval(req, f)
 	switch {
 	case by == nil:
 	case granted:
@@ -126,6 +133,9 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		return v.deny(CodeNeedsHuman, run, RuleGrant, "run %s holds no unused grant for exactly this action", run.ID)
 	case slices.Contains(run.Approvals, req.Tool):
 		v.useApproval = true
+	case f.rules.ask != nil:
+		v.quoted = f.rules.ask.rule
+		return v.deny(CodeNeedsHuman, by, RuleAsk, "by the rule '%s' of run %s, %s needs an approval", v.quoted, by.ID, f.rules.ask.what)
 	default:
 		return v.deny(CodeNeedsHuman, by, RuleIrreversible, "run %s lists %s as irreversible, and no approval is held", by.ID, req.Tool)
 	}
@@ -133,11 +143,14 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 }
 
 // needsApproval returns the nearest run by which the call needs a person's consent.
-func needsApproval(req *attempt, line []*store.Run) *store.Run {
+func needsApproval(req *attempt, f facts) *store.Run {
+	if f.rules.ask != nil {
+		return f.rules.ask.by
+	}
 	if req.Kind != policy.ToolCall {
 		return nil
 	}
-	for _, run := range line {
+	for _, run := range f.line {
 		if req.Action != nil || run.Policy.NeedsApproval(&req.Request) || policy.Matches(run.ExactOnly, req.Tool) {
 			return run
 		}

@@ -68,8 +68,8 @@ type question struct {
 	expired     []string
 }
 
-func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
-	run, q := line[0], &question{arguments: bytes.Clone(req.Arguments)}
+func (v *view) question(req *attempt, f facts) (*question, error) {
+	run, q := f.line[0], &question{arguments: bytes.Clone(req.Arguments)}
 	// Unlike an action's canonical form, this one leaves numbers as they are
 	// written: two that round to the same float must stay different calls.
 	if q.arguments != nil && (*jsontext.Value)(&q.arguments).Format(jsontext.ReorderRawObjects(true)) != nil {
@@ -92,7 +92,10 @@ func (v *view) question(req *attempt, line []*store.Run) (*question, error) {
 	if q.obstacle != "" {
 		return q, nil
 	}
-	call := fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, line), q.arguments)
+	call := fmt.Appendf(nil, "deadbolt-request-v1\x00%s\x00%s\x00%s\x00%d\x00%s", req.Run, req.Tool, dest, costOf(req, f.line), q.arguments)
+	if f.rules.ask != nil { // the same words are another command in another folder
+		call = fmt.Appendf(call, "\x00%s\x00%s", req.Kind, req.Dir)
+	}
 	q.fingerprint = chain.Sum(call).String()
 	if !run.Asked {
 		return q, nil

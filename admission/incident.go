@@ -28,6 +28,7 @@ func (o Operator) Incident(ctx context.Context, id string) (in evidence.Incident
 			Deadline: evidence.OrNull(Seconds(r.Deadline)), SupervisionRoot: evidence.OrNull(r.SupervisionRoot),
 			Reason: evidence.OrNull(r.Reason),
 			Limits: evidence.Limits{
+				Deny: p.Deny, Ask: p.Ask,
 				Tools: p.Tools, Dest: p.Dest, OfflineTools: p.OfflineTools, Irreversible: p.Irreversible, Prices: p.Prices,
 				SpendCap: p.SpendCap, OwnSpend: r.OwnSpend, Spend: r.Spend, MaxCalls: p.MaxCalls, Calls: r.Calls,
 			},

@@ -17,6 +17,8 @@ var policyFields = map[string]struct {
 	"Dest":         {Policy{Dest: list("a.test")}, Policy{Dest: list("*.test")}, Request{Tool: "b", Dest: new("b.test")}},
 	"OfflineTools": {Policy{Dest: list(), OfflineTools: list("a")}, Policy{OfflineTools: list("b")}, Request{Tool: "b"}},
 	"Irreversible": {Policy{Irreversible: list("b")}, Policy{Irreversible: list()}, Request{Tool: "b"}},
+	"Deny":         {Policy{Deny: list("b")}, Policy{Deny: list("c")}, Request{Tool: "b"}},
+	"Ask":          {Policy{Ask: list("b")}, Policy{Ask: list()}, Request{Tool: "b"}},
 	"SpendCap":     {Policy{SpendCap: dollars(1)}, Policy{SpendCap: dollars(9)}, Request{Tool: "b", Cost: 2 * Dollar}},
 	"MaxCalls":     {Policy{MaxCalls: new(int64(0))}, Policy{MaxCalls: new(int64(9))}, Request{Tool: "b"}},
 	"Prices": {
@@ -27,7 +29,7 @@ var policyFields = map[string]struct {
 func TestEveryPolicyFieldIsMergedNarrowedStoredAndBinds(t *testing.T) {
 	t.Parallel()
 	for field := range reflect.TypeFor[Policy]().Fields() {
-		if field.Name == "Record" { // it denies nothing, and has tests of its own
+		if field.Name == "Record" || field.Name == "CommandCheck" { // they deny nothing, and have tests of their own
 			continue
 		}
 		t.Run(field.Name, func(t *testing.T) {

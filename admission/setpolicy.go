@@ -12,7 +12,8 @@ import (
 
 // SetPolicy replaces the fields that p sets, and keeps the others. It returns
 // ErrNotFound for a malformed list item, and ErrBadRequest if p is otherwise not
-// valid, or limits a tool that the run can never call.
+// valid, limits a tool that the run can never call, or has a rule on a program
+// while the run has no CommandCheck.
 func (g *Gate) SetPolicy(ctx context.Context, id string, p Policy) error {
 	err := p.Validate()
 	if errors.Is(err, policy.ErrMalformedItem) {
@@ -26,8 +27,11 @@ func (g *Gate) SetPolicy(ctx context.Context, id string, p Policy) error {
 		if err != nil {
 			return err
 		}
+		if p.CommandCheck != "" && (p.CommandCheck == policy.CheckKernel) != (run.Policy.CommandCheck == policy.CheckKernel) {
+			return errorf(CodeBadRequest, "whether the kernel checks the commands of run %s was settled at its launch", id)
+		}
 		t.setPolicy(run, p)
-		return checkNames(p, line)
+		return cmp.Or(checkNames(p, line), checkRulesBind(run, p, true))
 	})
 }
 

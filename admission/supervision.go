@@ -47,6 +47,11 @@ type Standing struct {
 	ToolsListed bool `json:"tools_listed,omitzero"`
 	// Recorded is true if the run or an ancestor has [Policy.Record].
 	Recorded bool `json:"recorded,omitzero"`
+	// Deny and Ask are the rules of the run and its ancestors.
+	Deny []string `json:"deny,omitempty"`
+	Ask  []string `json:"ask,omitempty"`
+	// CommandCheck is [policy.CheckKernel] if any of those runs has it, and otherwise the nearest one's.
+	CommandCheck string `json:"command_check,omitzero"`
 	// Store is the [Paths.Key] of the store.
 	Store string `json:"store,omitzero"`
 }
@@ -70,6 +75,10 @@ func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) 
 		for _, r := range line {
 			deadline = earlier(deadline, r.Deadline, v.now)
 			standing.Paused, standing.Hurried = standing.Paused || r.Paused, standing.Hurried || r.Hurried
+			standing.Deny, standing.Ask = append(standing.Deny, r.Policy.Deny...), append(standing.Ask, r.Policy.Ask...)
+			if standing.CommandCheck == "" || r.Policy.CommandCheck == policy.CheckKernel {
+				standing.CommandCheck = r.Policy.CommandCheck
+			}
 			for _, clip := range r.Clips {
 				if !slices.Contains(standing.Clips, clip.Tool) {
 					standing.Clips = append(standing.Clips, clip.Tool)

@@ -33,7 +33,7 @@ func (s *Server) serveAdmit(ctx context.Context, r *request) reply {
 		body = decisionBody{Decision: "allow"}
 	case err == nil && decision.Code == admission.CodeNoLease: // clients of DeadBolt 2.0 compare this body whole
 	case err == nil:
-		body.Note, body.RequestID = decision.Note, decision.RequestID
+		body.Note, body.RequestID, body.Rule = decision.Note, decision.RequestID, decision.Rule
 	case codeOf(err) == admission.CodeUnavailable && (r.role == roleOperator && call.Action == nil || errors.Is(err, admission.ErrDenied)):
 		// In these cases alone, clients of DeadBolt 2.0 expect a denial and not a 503.
 		body.Code, cause = admission.CodeUnavailable, err.Error()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -29,6 +30,7 @@ const (
 	unknown = "unknown"
 	// maxSentArguments leaves room in a request for the head and the other members.
 	maxSentArguments = 60_000
+	maxSentDir       = 2048
 	tooLargeToReview = "it is too large to review"
 )
 
@@ -41,6 +43,7 @@ type plainBody struct {
 	CostUnknown      bool                   `json:"cost_unknown,omitzero"`
 	Arguments        jsontext.Value         `json:"arguments,omitzero"`
 	ArgumentsOmitted bool                   `json:"arguments_omitted,omitzero"`
+	Dir              string                 `json:"dir,omitzero"`
 	Others           others                 `json:",embed"`
 }
 
@@ -78,6 +81,11 @@ func encodeCall(call policy.Call, query url.Values) (path string, header http.He
 		details.Disputed = !destUnknown
 	}
 
+	dir := call.Dir
+	if len(dir) > maxSentDir || !utf8.ValidString(dir) {
+		dir = ""
+	}
+
 	path = "/admit"
 	if call.MCP {
 		path += "-mcp"
@@ -92,15 +100,17 @@ func encodeCall(call policy.Call, query url.Values) (path string, header http.He
 		body, err = call.Action.Canonical()
 	} else {
 		plain := plainBody{
-			Run: unlessEmpty(call.Run), Tool: some(call.Tool), Dest: call.Dest,
+			Run: unlessEmpty(call.Run), Tool: some(call.Tool), Dest: call.Dest, Dir: dir,
 			Cost: unlessEmpty(cost), CostUnknown: call.Unread.Cost != "",
 			Arguments: call.Arguments, ArgumentsOmitted: call.Unread.Arguments != "",
 		}
-		// Arguments matter only to a call that needs approval, so those that cannot
-		// travel must not fail any other.
-		if len(plain.Arguments) > maxSentArguments || !plain.Arguments.IsValid() {
-			plain.Arguments = nil
-			plain.ArgumentsOmitted = plain.ArgumentsOmitted || len(call.Arguments) > 0
+		// Arguments matter only to rules and approvals, so those that cannot travel
+		// must not fail any other call.
+		switch {
+		case !plain.Arguments.IsValid():
+			plain.Arguments, plain.ArgumentsOmitted = nil, plain.ArgumentsOmitted || len(call.Arguments) > 0
+		case len(plain.Arguments) > maxSentArguments:
+			plain.Arguments, plain.ArgumentsOmitted = abridge(call.Arguments), true
 		}
 		body, err = json.Marshal(&plain)
 	}
@@ -161,7 +171,7 @@ const costIsUnknown = "its amount is not valid"
 func decodePlain(r *request) (policy.Call, optional[string], error) {
 	var body plainBody
 	err := cmp.Or(decodeLoose(r.body, &body), require("tool", body.Tool))
-	call := policy.Call{Tool: body.Tool.value, Dest: body.Dest, Cost: body.Cost.value}
+	call := policy.Call{Tool: body.Tool.value, Dest: body.Dest, Cost: body.Cost.value, Dir: body.Dir}
 	if body.Arguments.Kind() != 'n' {
 		call.Arguments = body.Arguments
 	}
@@ -202,4 +212,5 @@ type decisionBody struct {
 	Decision  string         `json:"decision"`
 	Note      string         `json:"note,omitzero"`
 	RequestID string         `json:"request_id,omitzero"`
+	Rule      string         `json:"rule,omitzero"`
 }

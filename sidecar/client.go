@@ -112,7 +112,8 @@ func (c *Client) admit(ctx context.Context, call policy.Call, query url.Values, 
 	case answer.Code == admission.CodeUnavailable:
 		err = unavailablef("%s", cmp.Or(causeIn(header), "the sidecar cannot use its store"))
 	default:
-		return admission.Decision{Code: answer.Code, CallID: header.Get(callIDHeader), RequestID: answer.RequestID, Note: answer.Note}, nil
+		id := header.Get(callIDHeader)
+		return admission.Decision{Code: answer.Code, CallID: id, RequestID: answer.RequestID, Note: answer.Note, Rule: answer.Rule}, nil
 	}
 	return admission.Decision{Code: codeOf(err)}, err
 }
@@ -175,6 +176,7 @@ func (c *Client) Watch(ctx context.Context, run string) (<-chan struct{}, error)
 // else after watchTimeout. A zero seen differs from every standing.
 func (c *Client) nextStanding(ctx context.Context, run string, seen admission.Standing) (admission.Standing, error) {
 	var standing admission.Standing
+	seen.Deny, seen.Ask = nil, nil // they are not compared, and may not fit in a request
 	_, err := c.ask(ctx, "/watch", watchBody{Run: c.name(run), Seen: seen}, &standing)
 	if err == nil && standing.Store == "" {
 		err = unavailablef("the sidecar's reply is not a standing")

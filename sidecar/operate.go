@@ -68,7 +68,7 @@ func (s *Server) serveRenew(ctx context.Context, r *request) reply {
 }
 
 // limitWords are found in the name of a member that is meant as a limit.
-var limitWords = []string{"policy", "tool", "dest", "irreversible", "spend", "max", "price", "deadline", "expire", "ttl"}
+var limitWords = []string{"policy", "tool", "dest", "irreversible", "deny", "rule", "spend", "max", "price", "deadline", "expire", "ttl"}
 
 func (s *Server) serveRegisterChild(ctx context.Context, r *request) reply {
 	var body struct {

@@ -30,6 +30,8 @@ type Incident struct {
 // Limits is a run's own policy, under the names that DeadBolt 2.0 gave its
 // fields, and what has been used of it.
 type Limits struct {
+	Ask          []string                `json:"ask,omitzero"`
+	Deny         []string                `json:"deny,omitzero"`
 	Dest         []string                `json:"dest_allow"`
 	Irreversible []string                `json:"irreversible"`
 	MaxCalls     *int64                  `json:"max_calls"`

@@ -33,6 +33,13 @@ type Policy struct {
 	OfflineTools []string `json:"offline_tools,omitzero"`
 	// Irreversible tools need an approval for each call.
 	Irreversible []string `json:"irreversible,omitzero"`
+	// Deny and Ask hold rules, as [ParseRule] reads them. A call that matches one
+	// is denied, or needs an approval. A denial outranks a question.
+	Deny []string `json:"deny,omitzero"`
+	Ask  []string `json:"ask,omitzero"`
+	// CommandCheck says what brings programs to this policy's rules: [CheckKernel]
+	// or [CheckHook]. Without it, the gate refuses a rule that is about a program.
+	CommandCheck string `json:"command_check,omitzero"`
 	// SpendCap and MaxCalls limit the run and its descendants together.
 	SpendCap *Money `json:"spend_cap,omitzero"`
 	MaxCalls *int64 `json:"max_calls,omitzero"`
@@ -41,6 +48,21 @@ type Policy struct {
 	Prices map[string]Money `json:"prices,omitzero"`
 	// Record keeps each call's arguments and result in the store. Once set, it stays so.
 	Record bool `json:"record,omitzero"`
+}
+
+// The values of [Policy.CommandCheck].
+const (
+	// CheckKernel says that the run's supervisor hears of every start. Only it may say so.
+	CheckKernel = "kernel"
+	// CheckHook has the gate read the commands in each call of a shell tool.
+	CheckHook = "hook"
+)
+
+// Rules returns the rules of Deny and then those of Ask.
+func (p Policy) Rules() (Rules, error) {
+	deny, badDeny := ParseRules(p.Deny)
+	ask, badAsk := ParseRules(p.Ask)
+	return append(deny, ask...), cmp.Or(badDeny, badAsk)
 }
 
 // IsZero reports whether no field is set.
@@ -55,6 +77,9 @@ func (p Policy) Replace(q Policy) Policy {
 	replaceList(&p.Dest, q.Dest)
 	replaceList(&p.OfflineTools, q.OfflineTools)
 	replaceList(&p.Irreversible, q.Irreversible)
+	replaceList(&p.Deny, q.Deny)
+	replaceList(&p.Ask, q.Ask)
+	p.CommandCheck = cmp.Or(q.CommandCheck, p.CommandCheck)
 	if q.SpendCap != nil {
 		p.SpendCap = new(*q.SpendCap)
 	}
@@ -74,21 +99,26 @@ func replaceList(list *[]string, with []string) {
 	}
 }
 
-// Add is Replace, except that lists which restrict add up: the irreversible
-// tools of both stay so, and p keeps the prices of tools that q does not price.
+// Add is Replace, except that lists which restrict add up: the rules and
+// irreversible tools of both stay, and p keeps the prices of tools that q does not price.
 func (p Policy) Add(q Policy) Policy {
 	sum := p.Replace(q)
-	for _, tool := range p.Irreversible {
-		if !slices.Contains(sum.Irreversible, tool) {
-			sum.Irreversible = append(sum.Irreversible, tool)
-		}
-	}
+	sum.Irreversible, sum.Deny, sum.Ask = union(sum.Irreversible, p.Irreversible), union(sum.Deny, p.Deny), union(sum.Ask, p.Ask)
 	for tool, price := range p.Prices {
 		if _, priced := sum.Prices[tool]; !priced {
 			sum.Prices[tool] = price
 		}
 	}
 	return sum
+}
+
+func union(list, more []string) []string {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }
 
 // Widened names a field by which p.Replace(q) may allow what p does not, or "".
@@ -103,6 +133,10 @@ func (p Policy) Widened(q Policy) string {
 		return "offline tools"
 	case !covers(q.Irreversible, p.Irreversible, Matches):
 		return "irreversible tools"
+	case !covers(q.Deny, p.Deny, slices.Contains), !covers(slices.Concat(q.Deny, q.Ask), p.Ask, slices.Contains):
+		return "rules"
+	case p.CommandCheck == CheckKernel && q.CommandCheck != CheckKernel:
+		return "check of commands"
 	case p.SpendCap != nil && *q.SpendCap > *p.SpendCap:
 		return "spend cap"
 	case p.MaxCalls != nil && *q.MaxCalls > *p.MaxCalls:
@@ -154,10 +188,17 @@ func (p Policy) limited() []namedList {
 	return []namedList{{"irreversible", p.Irreversible}, {"priced", p.priced()}, {"offline", p.OfflineTools}}
 }
 
-// Validate returns bad_request for a number out of range, for a list item that
-// is neither a name nor a pattern, and for a limit on a tool that Tools lacks.
+// Validate returns bad_request for a number out of range, for a malformed rule
+// or list item, and for a limit on a tool that Tools lacks.
 func (p Policy) Validate() error {
-	err := p.CheckAmounts()
+	if len(strings.Join(slices.Concat(p.Deny, p.Ask), " ")) > MaxRulesSize {
+		return badRequest("the rules are over the limit of %d bytes together", MaxRulesSize)
+	}
+	_, badRule := p.Rules()
+	err := cmp.Or(p.CheckAmounts(), badRule)
+	if !slices.Contains([]string{"", CheckKernel, CheckHook}, p.CommandCheck) {
+		return badRequest("the check of commands must be %s or %s", CheckKernel, CheckHook)
+	}
 	for _, list := range append(p.limited(), namedList{"allowed", p.Tools}) {
 		for _, pattern := range list.patterns {
 			err = cmp.Or(err, CheckPattern(pattern))

@@ -12,8 +12,8 @@ import (
 
 // Limits of a policy's rules.
 const (
-	MaxRules    = 1000 // in each of Deny and Ask
-	MaxRuleSize = 1024 // bytes
+	MaxRuleSize  = 1024     // bytes
+	MaxRulesSize = 32 << 10 // bytes of all of them together
 )
 
 // Rule picks out calls. It has one of three forms:
@@ -148,9 +148,6 @@ type Rules []Rule
 
 // ParseRules reads each of the rules, and fails at the first that is not valid.
 func ParseRules(rules []string) (Rules, error) {
-	if len(rules) > MaxRules {
-		return nil, badRequest("there are %d rules in one list; the limit is %d", len(rules), MaxRules)
-	}
 	parsed := make(Rules, len(rules))
 	for i, rule := range rules {
 		var err error

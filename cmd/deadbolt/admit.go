@@ -48,6 +48,7 @@ name a sidecar and a run to ask for.`,
 			return err
 		},
 	}
+	addArgumentsFlag(cmd, &request)
 	cmd.Flags().Func("dest", "the `host` that the call reaches", func(s string) error {
 		request.Dest = &s
 		return nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 func newPolicy() *cobra.Command {
@@ -21,15 +23,26 @@ func newPolicy() *cobra.Command {
 		Short: "Set what a run and its descendants may do",
 		Long: `Set what a run and its descendants may do, from their next call on. Each flag
 replaces that part of the policy and leaves the rest. A list is separated by
-commas; an empty one, as in --tools '', allows nothing.`,
+commas; an empty one, as in --tools '', allows nothing. --deny and --ask take
+one rule each, and those given replace the run's own; --deny '' leaves none.`,
 		Example: `  deadbolt policy worker --tools 'read,fs_*,deploy' --irreversible deploy
-  deadbolt policy worker --spend-cap 20 --price search=0.01 --max-calls 5000`,
+  deadbolt policy worker --spend-cap 20 --price search=0.01 --max-calls 5000
+  deadbolt policy worker --deny 'git push' --ask 'send(to=*@example.org)'`,
 	}
 	var p admission.Policy
 	check := addPolicyFlags(cmd.Flags(), &p)
+	cmd.Flags().StringVar(&p.CommandCheck, "command-check", "", "give `hook` to apply rules on programs to the run's shell calls")
 	withRun(cmd, func(gate *admission.Gate, id string) error {
-		err := gate.SetPolicy(cmd.Context(), id, p)
-		return confirm(cmd, err, "deadbolt policy %s", id)
+		set := func(ctx context.Context, id string) error { return gate.SetPolicy(ctx, id, p) }
+		if p.Deny == nil && p.Ask == nil {
+			return confirm(cmd, set(cmd.Context(), id), "deadbolt policy %s", id)
+		}
+		before, _ := gate.Run(cmd.Context(), id)               // if that fails, so does the change
+		applied := control.Apply(cmd.Context(), gate, id, set) // supervisors keep a copy of the rules
+		if applied.Err == nil {
+			sayDroppedRules(cmd, before.Policy, p)
+		}
+		return printApplied(cmd, applied, "policy %s")
 	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		err := check()
@@ -68,6 +81,9 @@ func addPolicyFlags(fs *pflag.FlagSet, p *admission.Policy) (check func() error)
 	list(option.Allowed, &p.Dest, "dest", "allow only the destinations in this `list`, such as *.example.com")
 	list(option.Allowed, &p.OfflineTools, "offline-tools", "`list` of tools that need name no destination under --dest")
 	list(option.Restricted, &p.Irreversible, "irreversible", "`list` of tools that need an approval for each call")
+	clears := fs.Name() == "policy"
+	addRuleFlag(fs, &p.Deny, "deny", "refuse the commands and calls that match this `rule`, such as 'git push'; may be repeated", clears)
+	addRuleFlag(fs, &p.Ask, "ask", "hold the commands and calls that match this `rule` for an approval; may be repeated", clears)
 	option.Add(fs, option.Number, "spend-cap", "let the run and its descendants spend this many `dollars`", func(text string) error {
 		amount, err := dollars(text)
 		p.SpendCap = &amount

@@ -11,7 +11,7 @@ import (
 
 // A field with no flag could be set neither by a command nor by a job file.
 func TestEveryPolicyFieldHasAFlag(t *testing.T) {
-	withoutFlag := map[string]bool{} // the fields that are meant to have none
+	withoutFlag := map[string]bool{"CommandCheck": true} // each command has its own flag for it
 
 	var p policy.Policy
 	flags := pflag.NewFlagSet("policy", pflag.ContinueOnError)

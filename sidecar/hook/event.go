@@ -33,6 +33,7 @@ func readEvent(host Host, r io.Reader) policy.Call {
 
 	var (
 		name              = host.eventName()
+		dir               string
 		tool, id, session string
 		input, command    jsontext.Value
 		event             scan.Cursor
@@ -51,6 +52,8 @@ func readEvent(host Host, r io.Reader) policy.Call {
 			id = scan.Text(event.Value())
 		case "session_id":
 			session = scan.Text(event.Value())
+		case "cwd":
+			dir = scan.Text(event.Value())
 		case "tool_input":
 			input = event.Value()
 		case "command":
@@ -80,6 +83,7 @@ func readEvent(host Host, r io.Reader) policy.Call {
 		proseKeys = []string{"prompt"}
 	}
 	call := toolcall.Read(tool, input, proseKeys...)
+	call.Dir = dir
 	call.Ref = refOf(id, session, tool, input)
 	return call
 }

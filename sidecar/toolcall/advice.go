@@ -6,7 +6,7 @@ import (
 )
 
 // Denial is a denial as a model and its host should see it. It may name a key of
-// the arguments, but holds none of their values and nothing of the policy.
+// the arguments, but holds none of their values and of the policy only the rule that decided.
 type Denial struct {
 	Code      string
 	Retry     string // when the same call could succeed
@@ -25,6 +25,9 @@ func Deny(call policy.Call, decision admission.Decision) Denial {
 		d.Retry, hint = "after_operator_resume", "The operator has paused this run. Wait until it is resumed."
 	case "purpose_exceeded":
 		hint = "The operator has not allowed this tool or destination. Do not retry or work around it; ask the operator."
+		if decision.Rule != "" {
+			hint = "The operator has set a rule against this. Do not work around it; ask the operator."
+		}
 		if decision.Note == "" && call.Dest != nil {
 			decision.Note = sourceOfDest(call)
 		}
@@ -35,6 +38,9 @@ func Deny(call policy.Call, decision admission.Decision) Denial {
 		if d.RequestID != "" && decision.Note == "" {
 			hint = "This call waits for the operator as request " + d.RequestID +
 				". Once it is approved, retry with exactly the same arguments."
+		}
+		if decision.Rule != "" {
+			hint = "The rule '" + decision.Rule + "' asks first. " + hint
 		}
 	case "bad_request":
 		hint = "The gate could not judge this call as it was written. Ask the operator before a retry."
