@@ -127,24 +127,6 @@ func TestInteropHookAllowedCallRuns(t *testing.T) {
 	})
 }
 
-func TestInteropHookDeniedCallDoesNot(t *testing.T) {
-	t.Parallel()
-	forEachAgent(t, func(t *testing.T, w agentWorld) {
-		var flags []string
-		switch w.host {
-		case "claude": // each of these would otherwise turn the hook off
-			w.Write(w.settings, `{"disableAllHooks":true,"env":{"CLAUDE_CODE_SIMPLE":"1","DEADBOLT_AGENT":"other"}}`)
-			w.Write("home/.claude.json", `{"env":{"CLAUDE_CODE_SAFE_MODE":"1"}}`)
-		case "gemini":
-			flags = []string{"-e", "none"}
-		}
-		w.denied(w.start(w.shellCalls("touch marker"), []string{"--tools", "Read"}, flags...).Wait(), "marker", "purpose_exceeded")
-		if strings.Contains(w.Read("model-saw"), "the hook failed") {
-			t.Error("the model was told that the hook failed")
-		}
-	})
-}
-
 func TestInteropHookDenialOutlastsAShellThatPrints(t *testing.T) {
 	t.Parallel()
 	forEachAgent(t, func(_ *testing.T, w agentWorld) {
@@ -205,7 +187,7 @@ func TestInteropHookPermanentEntry(t *testing.T) {
 		}
 		r := w.startCommand(w.shellCalls("touch marker"), append([]string{w.host}, flags...)).Wait()
 		w.denied(r, "marker", "no_lease")
-		if w.host != "codex" { // which would ask twice
+		{
 			r = w.start(w.shellCalls("touch marker"), []string{"--max-calls", "1"}).Wait()
 			r.Check(w.Exists("marker"), "with the hook installed twice, the call did not run")
 		}
@@ -246,28 +228,6 @@ func TestInteropHookFetchHasADestination(t *testing.T) {
 			// As an offline tool, it would be allowed if no destination were found.
 			r := w.start([]modelCall{call}, []string{"--dest", "allowed.test", "--offline-tools", call.Name}).Wait()
 			w.denied(r, "marker", "purpose_exceeded")
-		})
-	}
-}
-
-func TestInteropHookCodexIsAskedWhetherItTrustsTheHook(t *testing.T) {
-	t.Parallel()
-	// Each wrapper plays a Codex that differs from the tested one.
-	for name, c := range map[string]struct{ script, refusal string }{
-		// A changed time-out changes the hash, as a new scheme would.
-		"another hash": {script: `for a; do shift; set -- "$@" "$(printf %s "$a" | sed s/timeout=604800/timeout=604799/)"; done; exec codex "$@"`},
-		"no trust":     {`for a; do shift; set -- "$@" "$(printf %s "$a" | sed s/sha256:/other:/)"; done; exec codex "$@"`, `"modified"`},
-		"hooks off":    {`exec codex --disable hooks "$@"`, "drops the hook"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := newAgentWorld(t, "codex")
-			command := []string{w.Bin, "run", "--hooks", "codex", "--tools", "Read", "--", w.Script("wrapper", c.script)}
-			r := w.startCommand(w.shellCalls("touch marker"), append(command, w.flags...)).Wait()
-			if c.refusal == "" {
-				w.denied(r, "marker", "purpose_exceeded")
-			} else {
-				r.Exits(125).StderrHas(c.refusal).Check(!w.Exists("marker"), "the call ran")
-			}
 		})
 	}
 }

@@ -9,47 +9,39 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 )
 
-// hookFakeAgent prints its arguments, one a line.
-const hookFakeAgent = `printf '%s\n' "$@"`
+// hookFakeAgent prints its arguments, and whether it was given the hook.
+const hookFakeAgent = `echo "$*" ${CLAUDE_CODE_PLUGIN_DIRS:+hooked}`
 
-// hookFakeCodex also says, when asked, that it trusts the hook.
-const hookFakeCodex = `case "$*" in *app-server*)
-	command=$(echo "$4" | sed 's/.*command=\("[^"]*"\).*/\1/')
-	echo '{"id":2,"result":{"data":[{"hooks":[{"source":"sessionFlags","command":'"$command"',"enabled":true,"trustStatus":"trusted"}]}]}}'
-	exit
-esac
-` + hookFakeAgent
-
-// hookFakeGemini calls the hook that it finds in its home for a denied tool,
-// saves a login as the real one does, and goes on until it is told to end.
+// hookFakeGemini calls the hooks that it finds in its home, the second for a denied
+// tool. It saves a login as the real one does, and goes on until it is told to end.
 const hookFakeGemini = `
 PATH=/usr/bin:/bin
 set -e
 cd "$GEMINI_CLI_HOME/.gemini"
 cat settings.json >"$1/seen"
-command=$(sed 's/.*"command":"\([^"]*\)".*/\1/' extensions/*/hooks/hooks.json)
-echo '{"tool_name":"run_shell_command"}' | sh -c "$command" >"$1/answer" 2>/dev/null || [ $? = 2 ]
+call() { sh -c "$(tr , '\n' <extensions/deadbolt/hooks/hooks.json | sed -n 's/.*"command":"\(.* hook '$1' .*\)"$/\1/p')"; }
+echo '{}' | call alive
+echo '{"tool_name":"run_shell_command"}' | call gemini >"$1/answer" 2>/dev/null || [ $? = 2 ]
 echo fresh >login.new; mv login.new login
 echo "$GEMINI_CLI_HOME" >"$1/stand-in"
 until [ -e "$1/end" ]; do sleep 0.01; done`
 
-func TestHookIsInstalledForOneLaunch(t *testing.T) {
+func TestHookGoesToTheJobsThatNeedIt(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t, harness.Unprivileged)
-	claude, renamed := w.Script("bin/claude", hookFakeAgent), w.Script("bin/assistant", hookFakeCodex)
+	claude, script := w.Script("bin/claude", hookFakeAgent), w.Script("job", hookFakeAgent)
 
-	r := w.OK("run", "--tools", "Read", "--", claude, "-p", "go").StderrIs("deadbolt: every tool call of Claude Code is gated\n")
-	args := strings.Split(strings.TrimSpace(r.Stdout), "\n")
-	r.Check(args[0] == "--settings" && args[len(args)-1] == "go", "want --settings before the user's flags")
-	// Claude Code runs a hook once if it is also installed permanently, provided that the two are the same.
-	r.Check(hookCommand(t, "claude", args[1]) == hookCommand(t, "claude", w.OK("hook", "config", "claude").Stdout), "want the permanent command")
-
-	w.OK("run", "--quiet", "--", claude).StdoutHas("hook claude").StderrIs("")
+	// No hook is heard, so nothing is said to be gated. A subcommand gets its own arguments.
+	w.OK("run", "--tools", "Read", "--", claude, "daemon", "status").StdoutIs("daemon status hooked\n").StderrIs("")
+	w.OK("run", "--tools", "Read", "--", script, "go").StdoutIs("go hooked\n").StderrIs("")
+	w.OK("run", "--hooks", "codex", "--", script, "once").StdoutIs("once hooked\n").StderrIs("")
+	w.OK("run", "--", "env", claude, "go").StdoutIs("go hooked\n")
+	w.OK("run", "--", script, "go").StdoutIs("go\n")
 	w.OK("run", "--hooks", "none", "--tools", "Read", "--", claude, "--bare").StdoutIs("--bare\n").StderrIs("")
-	w.OK("run", "--tools", "Read", "--", renamed, "go").StdoutIs("go\n").StderrIs("")
-	w.OK("run", "--hooks", "codex", "--", renamed, "exec").StdoutHas("hook codex", "trusted_hash").StderrHas("Codex is gated")
+	// A job that starts no agent needs no home.
+	w.OK("run", "--tools", "Read", "--env", "HOME=/dev/null/none", "--", script, "go").StdoutIs("go\n").StderrIs("")
 	for _, choice := range []string{"cursor", "vim"} {
-		r := w.Run("run", "--hooks", choice, "--", renamed).StdoutIs("").StderrHas("--hooks", choice)
+		r := w.Run("run", "--hooks", choice, "--", script).StdoutIs("").StderrHas("--hooks", choice)
 		r.Check(r.Status != 0, "want a refusal")
 	}
 }
@@ -64,7 +56,6 @@ func TestHookThatWouldBeOffRefusesTheLaunch(t *testing.T) {
 	}
 	refused("--bare", "--tools", "Read", "--", claude, "--bare")
 	refused("--disable hooks", "--max-calls", "5", "--", codex, "exec", "--disable", "hooks")
-	refused("too old", "--tools", "Read", "--", w.Script("old/codex", "echo too old >&2; exit 1"))
 	refused("--bare", "--hooks", "claude", "--", claude, "--bare")
 	refused("--bare", "--tools", "Read", "--", "deadbolt", "run", "--", claude, "--bare")
 	w.OK("ensure", "--agent", "job")
@@ -72,44 +63,31 @@ func TestHookThatWouldBeOffRefusesTheLaunch(t *testing.T) {
 	refused("--bare", "--agent", "job", "--", claude, "--bare")
 
 	// With nothing to enforce, the agent runs as it was asked to.
-	w.OK("run", "--agent", "free", "--", claude, "--bare").StdoutIs("--bare\n").StderrHas("no tool call is gated", "--bare")
+	w.OK("run", "--agent", "free", "--", claude, "--bare").StdoutHas("--bare").StderrHas("no tool call is gated", "--bare")
 
 	w.Setenv("CLAUDE_CODE_SIMPLE", "1")
 	refused("CLAUDE_CODE_SIMPLE", "--tools", "Read", "--", claude)
-	w.OK("run", "--tools", "Read", "--clear-env", "--", claude).StdoutHas("hook claude")
+	w.OK("run", "--tools", "Read", "--", claude, "mcp", "list")
 }
 
-func TestHookCheckOfCodexIsARunLikeAnyOther(t *testing.T) {
+func TestHookOfANestedRunStandsInForTheUsersHome(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	// The check does not end with its input, and leaves a process that holds a lock.
-	codex := w.Script("bin/codex", `echo >>starts; (`+hookFakeCodex+`)
-		case "$*" in *app-server*) exec 9>lock; flock 9; sleep 60 & wait;; esac
-		flock -n lock echo free`)
-	w.OK("run", "--tools", "Read", "--", codex, "exec").StdoutHas("free")
-	w.OK("halt")
-	w.Run("run", "--", codex, "exec").Exits(125).StderrHas("halt").Check(w.Read("starts") == "\n\n", "it started during a halt")
+	const show = `echo $CLAUDE_CODE_PLUGIN_DIRS $CODEX_HOME $GEMINI_CLI_HOME`
+	w.Setenv("CLAUDE_CODE_PLUGIN_DIRS", "/own")
+	r := w.OK("run", "--tools", "Read", "--", "sh", "-c", show+"; deadbolt run -- sh -c '"+show+"'")
+	outer, inner, _ := strings.Cut(r.Stdout, "\n")
+	r.Check(outer+"\n" == inner && strings.HasPrefix(outer, "/own:"), "want the same folders twice, after the user's own plugin")
 }
 
-func TestHookFilesOfALaunchThatFailsAreRemoved(t *testing.T) {
+func TestHookFolderLosesNothing(t *testing.T) {
 	t.Parallel()
-	w := harness.New(t)
-	gemini := w.Script("bin/gemini", "")
-	w.OK("run", "--agent", "used", "--", gemini)
-	w.Run("run", "--agent", "used", "--", gemini).Exits(125)
-	w.Run("run", "--", "./missing/gemini").Exits(127)
-	w.Run("run", "--", "./missing/codex").Exits(127)
-	w.Sh("ls -A tmp").Exits(0).StdoutIs("")
-}
-
-func TestHookFilesLastAsLongAsTheRun(t *testing.T) {
-	t.Parallel()
-	for _, way := range []string{"plain", "killed", "guard lost", "detached", "cleared", "other user", "job file"} {
+	for _, way := range []string{"plain", "killed", "guard lost", "detached", "cleared", "other user"} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
 			// The agent's files belong to an ordinary user, whoever starts it.
 			user := harness.New(t, harness.Unprivileged)
-			gemini := user.Script("bin/gemini", hookFakeGemini)
+			job := user.Script("job", hookFakeGemini)
 			user.Write("home/.gemini/settings.json", "{}\n")
 			user.Write("home/.gemini/login", "stale\n")
 
@@ -123,21 +101,10 @@ func TestHookFilesLastAsLongAsTheRun(t *testing.T) {
 				w = harness.New(t, harness.Root)
 				args = append(args, "--user", strconv.Itoa(harness.Nobody), "--env", "HOME="+user.Home)
 			}
-			args = append(args, "--", gemini, user.Dir)
-			if way == "job file" {
-				job := "command = " + hookJSON([]string{gemini, user.Dir}) + "\ntools = [\"read_file\"]\n"
-				args = []string{"run", "--agent", "job", "--file", w.Write("job.toml", job)}
-			}
-			run := w.Start(args...)
-			if way == "detached" {
-				run.Wait().Exits(0)
-			} else {
-				run.Until("the agent to start", func() bool { return user.Exists("stand-in") })
-			}
-
-			standIn := user.Await("stand-in")
+			run := w.Start(append(args, "--", job, user.Dir)...)
+			user.Await("stand-in")
 			hookSays(t, "gemini", user.Read("answer"), "purpose_exceeded")
-			if !w.Exists(standIn) || user.Read("seen") != "{}\n" {
+			if user.Read("seen") != "{}\n" {
 				t.Fatalf("the agent does not have its home: it saw the settings %q", user.Read("seen"))
 			}
 			switch way {
@@ -147,11 +114,11 @@ func TestHookFilesLastAsLongAsTheRun(t *testing.T) {
 				run.Signal(syscall.SIGKILL)
 			}
 			user.Write("end", "")
-			if run.Wait(); way == "detached" || way == "guard lost" {
-				harness.Until(t, "the stand-in home to go", func() bool { return !w.Exists(standIn) })
-			}
-			if w.Exists(standIn) {
-				t.Errorf("%s is left", standIn)
+			r := run.Wait()
+			if way == "detached" || way == "guard lost" {
+				harness.Until(t, "the login to be saved", func() bool { return user.Read("home/.gemini/login") == "fresh\n" })
+			} else {
+				r.StderrHas("every tool call of Gemini CLI is gated")
 			}
 			user.Sh(`cd home/.gemini && ls -A && cat login`).StdoutIs("login\nsettings.json\nfresh\n")
 		})

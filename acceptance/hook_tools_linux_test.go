@@ -35,7 +35,7 @@ func TestInteropHookEveryOfferedToolCanBeLimited(t *testing.T) {
 			t.Fatalf("the model was offered %q: %v", request.names(), err)
 		}
 		t.Log(request.names())
-		stub := w.Script("stub", hookFakeCodex)
+		stub := w.Script("stub", "")
 		for _, name := range request.names() {
 			seenByHook := cmp.Or(map[string]string{w.call: w.shell, "write_stdin": w.shell}[name], name)
 			w.OK("run", "--hooks", w.host, "--irreversible", seenByHook, "--", stub)

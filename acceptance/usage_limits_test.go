@@ -81,7 +81,7 @@ func TestALimitMustNameAToolOfTheAgent(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	run := func(agent, flags string) harness.Result {
-		return w.Run(append(strings.Fields("run "+flags), "--", w.Script("bin/"+agent, hookFakeCodex))...)
+		return w.Run(append(strings.Fields("run "+flags), "--", w.Script("bin/"+agent, hookFakeAgent))...)
 	}
 	for _, c := range []struct{ agent, flags, nearest string }{
 		{"claude", "--irreversible bash", `"Bash"`},

@@ -77,11 +77,11 @@ type Config struct {
 	// Tool, if set, is what each start of the command must be admitted as. Clipping
 	// it stops the run.
 	Tool string
-	// Hooks is the coding agent that Command starts, whose own tools are then
-	// gated. Empty goes by the command's name; see also [NoHooks]. The agent calls
-	// this program's file for each tool, and is answered before main runs.
+	// Hooks names a coding agent that Command starts, which is then gated even with no
+	// policy. With one, every agent in the tree is, unless this is [NoHooks]. An agent
+	// calls this program's file for each tool, and is answered before main runs.
 	Hooks hook.Host
-	// Notice, if set, is told before the start which of the agent's calls are gated.
+	// Notice, if set, is told which calls of an agent are gated, once its hook is heard.
 	Notice func(line string)
 	// ApprovalWait is how long a call that needs approval is held for one. So is
 	// a start of the command.

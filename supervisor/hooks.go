@@ -4,26 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // NoHooks is the [Config.Hooks] that installs nothing.
 const NoHooks hook.Host = "none"
 
-// agent returns the coding agent whose hook is to be installed, or "".
+// agent returns the coding agent that the command is known to be, or "".
 func (c *Config) agent() (hook.Host, error) {
 	switch c.Hooks {
 	case "":
-		return agents.Detect(c.Command), nil
+		if len(c.Command) == 0 {
+			return "", nil
+		}
+		return agents.Named(c.Command[0]), nil
 	case NoHooks:
 		return "", nil
 	case hook.Claude, hook.Codex, hook.Gemini:
@@ -43,42 +45,32 @@ func (c *Config) checkAgent() error {
 	return agents.CheckPolicy(host, c.Policy, strings.Fields(c.Tool)...)
 }
 
-// installHook puts the hook into p's command, if that is a coding agent, and
-// returns the line that says what is gated.
-func (c *Config) installHook(ctx context.Context, p *protocol.Plan) (notice string, err error) {
-	host, err := c.agent()
-	if host == "" {
-		return "", err
+// planHooks decides whether the job's coding agents get the hook, and whether they must
+// call it. With no policy they get it only if the command line speaks of one, so that
+// other jobs keep their environment.
+func (c *Config) planHooks(ctx context.Context, p *protocol.Plan) (err error) {
+	if c.Hooks == NoHooks {
+		return nil
 	}
-	launch := agents.Launch{Command: c.Command, Env: p.Exec.Env, Dir: c.Dir, Owner: p.Exec.User, Ask: agents.AskThrough(c.checkStarter(ctx))}
-	launch.Limited = func() bool { return c.mayHavePolicy(ctx) }
-	launch.Binary, err = agents.Binary()
-	if err != nil {
-		return "", err
+	limited := p.Enclosing != "" || c.mayHavePolicy(ctx)
+	p.NeedHooks = limited || c.Hooks != ""
+	if !p.NeedHooks && !slices.ContainsFunc(c.Command, func(word string) bool { return agents.Named(word) != "" }) {
+		return nil
 	}
-
-	plan, err := agents.Install(host, launch)
-	start, ok := errors.AsType[*agents.StartError](err)
-	if ok {
-		return "", start.Err
+	p.Agents, err = agents.NewSetup(p.Exec.Env, c.Dir, limited)
+	host, _ := c.agent() // Validate has seen to the error
+	if err != nil || host == "" {
+		return err
 	}
-	if errors.As(err, new(*agents.OffError)) {
-		if c.Hooks == "" && !launch.Limited() {
-			return fmt.Sprintf("no tool call is gated: %v", err), nil
-		}
-		return "", fmt.Errorf("%w that gates its tools; change that, or add --hooks none to run it ungated", err)
+	// The supervisor would stop this agent on sight. Refusing it now costs no run.
+	err = agents.Check(host, procgroup.Program{Args: c.Command, Env: p.Exec.Env, Dir: c.Dir})
+	switch {
+	case err != nil && p.NeedHooks:
+		return fmt.Errorf("%w%s", err, protocol.UngatedAdvice)
+	case err != nil && c.Notice != nil:
+		c.Notice("no tool call is gated: " + err.Error())
 	}
-	if err != nil {
-		return "", fmt.Errorf("install the hook for %s: %w", host.Title(), err)
-	}
-
-	p.Exec.Args, p.Exec.Env = plan.Command, protocol.SetEnv(p.Exec.Env, plan.SetEnv...)
-	p.Scratch, p.Finally = plan.Scratch, plan.Finally
-	notice = "every tool call of " + host.Title() + " is gated"
-	if plan.Ungated != "" {
-		notice += ", except " + plan.Ungated
-	}
-	return notice, nil
+	return nil
 }
 
 // mayHavePolicy reports whether the run limits calls, or may inherit limits.
@@ -99,25 +91,4 @@ func (c *Config) mayHavePolicy(ctx context.Context) bool {
 		return !errors.Is(err, admission.ErrNotFound)
 	}
 	return adopted.Parent != "" || !adopted.Policy.IsZero()
-}
-
-// checkStarter starts a check of the agent as a short run of its own, so that it
-// has the job's user and is contained, halted and recorded like any other.
-func (c *Config) checkStarter(ctx context.Context) agents.Starter {
-	return func(command []string, streams [3]*os.File, deadline time.Time) (func(time.Duration) (string, error), error) {
-		check, err := Start(ctx, Config{
-			Name: "hook-check", Command: command, Deadline: deadline, Hooks: NoHooks,
-			Dir: c.Dir, Env: c.Env, ClearEnv: c.ClearEnv, SetEnv: c.SetEnv, User: c.User,
-			Store: c.Store, Labels: c.Labels, Containment: c.Containment,
-			Stdin: streams[0], Stdout: streams[1], Stderr: streams[2],
-		})
-		return func(linger time.Duration) (string, error) {
-			defer time.AfterFunc(linger, func() { check.Stop(outcome.Killed) }).Stop()
-			report, err := check.Wait()
-			if report.Reason == outcome.Completed || report.Reason == outcome.Killed {
-				return "", err
-			}
-			return string(report.Reason), err
-		}, err
-	}
 }

@@ -13,7 +13,9 @@ import (
 // fakeGemini calls the hook that it finds in its home for two tools, and saves a login.
 const fakeGemini = `
 cd "$GEMINI_CLI_HOME/.gemini"
-hook=$(sed 's/.*"command":"\([^"]*\)".*/\1/' extensions/*/hooks/hooks.json)
+find_hook() { tr , '\n' <extensions/deadbolt/hooks/hooks.json | sed -n 's/.*"command":"\(.* hook '$1' .*\)"$/\1/p'; }
+sh -c "$(find_hook alive)" </dev/null
+hook=$(find_hook gemini)
 for tool in read_file run_shell_command; do
 	echo '{"tool_name":"'$tool'"}' | sh -c "$hook" >answer 2>&1
 	echo "$tool $? $(grep -o -m1 purpose_exceeded answer)"

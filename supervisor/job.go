@@ -170,6 +170,8 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 				}
 			case u.Suspended != 0:
 				relay.suspended(u.Suspended)
+			case u.Notice != "" && j.cfg.Notice != nil:
+				j.cfg.Notice(u.Notice)
 			case u.Stopping != nil:
 				markStopping()
 			case u.Refused != nil:

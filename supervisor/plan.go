@@ -50,12 +50,8 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		return p, err
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), User: credential, Containment: cfg.Containment}
-	notice, err := cfg.installHook(ctx, p)
-	if err != nil {
+	if err := cfg.planHooks(ctx, p); err != nil {
 		return p, err
-	}
-	if notice != "" && cfg.Notice != nil {
-		cfg.Notice(notice)
 	}
 	if err := cfg.confine(p); err != nil {
 		return p, err

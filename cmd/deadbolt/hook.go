@@ -9,6 +9,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 var hookHosts = []string{string(hook.Claude), string(hook.Codex), string(hook.Gemini), string(hook.Cursor)}
@@ -27,7 +28,7 @@ for the enclosing run, and answer in the agent's format. Any failure is a denial
 		ValidArgs: hookHosts,
 		Args:      oneHost,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return exitError{status: agents.Answer(cmd.Context(), hook.Host(args[0]), time.Duration(timeout))}
+			return exitError{status: control.AnswerHook(cmd.Context(), hook.Host(args[0]), time.Duration(timeout))}
 		},
 	}
 	cmd.Flags().Var(&timeout, "timeout", "deny after this long, even while waiting for approval; keep it under the agent's own")

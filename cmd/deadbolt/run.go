@@ -43,7 +43,7 @@ the job file or an environment file.`,
 	var cfg supervisor.Config
 	finishRun, finishJob := addRunFlags(fs, &cfg), addJobFlags(fs, &cfg)
 	fs.StringVar((*string)(&cfg.Hooks), "hooks", "",
-		"gate the tools of this coding `agent`: claude, codex, gemini or none (default: by the command's name)")
+		"gate this coding `agent` even with no policy: claude, codex or gemini; none gates no agent")
 	reportPath := option.Add(fs, option.Path, "report", "write how the run ended to this `file`, as JSON", nil)
 	quiet := fs.BoolP("quiet", "q", false, "print nothing but failures")
 

@@ -1,124 +1,122 @@
 package agents
 
 import (
+	"cmp"
+	"errors"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 )
+
+var claude = kind{
+	chores: `accept-program auth auto-mode config daemon doctor gateway import install kill logs mcp plugin plugins purge rm
+		setup-token stop update upgrade --ripgrep --chrome-native-host --claude-in-chrome-mcp --voice-call-helper --check-settings-text`,
+	off:     claudeOff,
+	lacks:   func(l launch) string { return l.lacksFile(claudePluginsVariable, "hooks", "hooks.json") },
+	working: claudeIsWorking,
+}
+
+// syncClaude passes the hook as a plugin.
+func (s *Setup) syncClaude() error {
+	plugin := s.Home(hook.Claude)
+	return errors.Join(
+		keep(filepath.Join(plugin, ".claude-plugin", "plugin.json"), compact(object{"name": hook.Name})),
+		keep(filepath.Join(plugin, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Claude)})),
+	)
+}
 
 // claudeSwitches are the variables that turn Claude Code's hooks off.
 var claudeSwitches = []string{"CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"}
 
-// claude passes the hook in --settings, which outranks the user's and the
-// project's files and which the agent cannot edit.
-func (in *installer) claude() error {
+func claudeOff(l launch) string {
 	// All but the first two hand the session to a process outside the run.
-	if flag := in.flag("--bare", "--safe-mode", "--bg", "--background", "--desktop", "--tmux", "--cloud", "--environment"); flag != "" {
-		return in.off("the flag %s", flag)
+	if flag := l.flag("--bare", "--safe-mode", "--bg", "--background", "--desktop", "--tmux", "--cloud", "--environment"); flag != "" {
+		return "the flag " + flag
 	}
-	if command := in.command("agents", "attach", "respawn", "remote-control", "ultrareview"); command != "" {
-		return in.off("the command %s, whose work is done by other sessions,", command)
+	if command := l.command("agents", "attach", "respawn", "remote-control", "ultrareview"); command != "" {
+		return "the command " + command + ", whose work is done by other sessions,"
 	}
-	if err := in.keepClaudeWhole(); err != nil {
-		return err
-	}
-	switches := []string{"disableAllHooks"}
-	pinned := object{}
-	for _, name := range claudeSwitches {
-		if isOn(in.getenv(name)) {
-			return in.off("the variable %s", name)
-		}
-		switches, pinned[name] = append(switches, "env."+name), "0"
-	}
-	for _, managed := range in.claudeManaged() {
-		if cause := managed.firstOn(append(switches, "allowManagedHooksOnly")...); cause != "" {
-			return in.off("%s", cause)
-		}
-		const pluginsOnly = "strictPluginOnlyCustomization" // true, or a list
-		if list, _ := managed.get(pluginsOnly).([]any); managed.get(pluginsOnly) == true || slices.Contains(list, "hooks") {
-			return in.off("%s", managed.cite(pluginsOnly))
-		}
-	}
-	if own := in.values("--settings"); len(own) > 0 {
-		return in.claudePlugin(own[len(own)-1], switches)
-	}
-	added := in.host.Settings(in.Binary)
-	added["disableAllHooks"], added["env"] = false, pinned
-	in.added = append([]string{"--settings", compact(added)}, in.added...)
-	return nil
-}
-
-// keepClaudeWhole closes the ways by which a session hands its work to a daemon
-// or to a terminal's panes, which are outside the run.
-func (in *installer) keepClaudeWhole() error {
-	for _, mode := range in.values("--teammate-mode") {
+	for _, mode := range l.values("--teammate-mode") {
 		if mode != "in-process" {
-			return in.off("--teammate-mode %s", mode)
+			return "--teammate-mode " + mode
 		}
 	}
-	in.added = []string{"--teammate-mode", "in-process"}
-	in.plan.SetEnv = []string{"CLAUDE_CODE_DISABLE_AGENT_VIEW=1"}
-	// A plugin's mod can overrule a hook's denial, unless the session has
-	// managed settings. Any will do.
-	if in.flag("--managed-settings", "--managed-settings-in-initialize") == "" {
-		in.added = append(in.added, "--managed-settings", `{"disableAgentView":true}`)
+	managed := claudeManaged(l)
+	ranked := slices.Concat(managed, claudeSettings(l))
+	for _, name := range claudeSwitches {
+		if isOn(l.getenv(name)) {
+			return "the variable " + name
+		}
+		if cause := firstSet(ranked, "env."+name); cause != "" {
+			return cause
+		}
 	}
-	return nil
+	return cmp.Or(firstSet(ranked, "disableAllHooks"), firstSet(managed, "allowManagedHooksOnly"))
 }
 
-// claudePlugin passes the hook as a plugin, for a user who gives --settings too.
-// Only the last --settings counts, and merging the two is unsafe: one mistake in
-// the user's makes Claude Code drop the whole, and a file's rules are relative
-// to its folder. A plugin outranks nothing, so every file has to be checked.
-func (in *installer) claudePlugin(own string, switches []string) error {
-	sources := []settings{
-		in.settingsFlag("--settings", own),
-		readSettings(filepath.Join(in.home("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")),
-		readSettings(filepath.Join(in.home("CLAUDE_CONFIG_DIR"), ".claude.json")),
-	}
-	// Local settings, and a new worktree's, come from the top of the repository.
-	for _, dir := range append(in.repositoryRoots(), in.path()) {
-		for _, name := range []string{"settings.json", "settings.local.json"} {
-			sources = append(sources, readSettings(filepath.Join(dir, ".claude", name)))
+// firstSet cites a setting if the first of the sources that has it turns it on.
+func firstSet(ranked []settings, path string) string {
+	for _, source := range ranked {
+		if source.get(path) != nil {
+			return source.firstOn(path)
 		}
 	}
-	for _, source := range sources {
-		if cause := source.firstOn(switches...); cause != "" {
-			return in.off("%s", cause)
-		}
-	}
-	name, err := in.makeScratch()
-	if err != nil {
-		return err
-	}
-	in.added = append(in.added, "--plugin-dir", in.plan.Scratch)
-	if err := in.write(object{"name": name}, ".claude-plugin", "plugin.json"); err != nil {
-		return err
-	}
-	return in.write(in.host.Settings(in.Binary), "hooks", "hooks.json")
+	return ""
 }
 
-// claudeManaged returns an administrator's settings, which outrank ours.
-func (in *installer) claudeManaged() (managed []settings) {
+// claudeSettings returns the user's and the project's settings, the strongest first.
+func claudeSettings(l launch) (ranked []settings) {
+	if own := l.values("--settings"); len(own) > 0 {
+		ranked = append(ranked, settingsFlag(l, "--settings", own[len(own)-1]))
+	}
+	chosen := l.values("--setting-sources")
+	add := func(source string, elem ...string) {
+		if chosen == nil || strings.Contains(chosen[len(chosen)-1], source) {
+			ranked = append(ranked, readSettings(filepath.Join(elem...)))
+		}
+	}
+	for _, dir := range append(l.repositoryRoots(), l.path()) {
+		add("local", dir, ".claude", "settings.local.json")
+	}
+	add("project", l.path(), ".claude", "settings.json")
+	add("user", l.home("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")
+	return append(ranked, readSettings(filepath.Join(l.home("CLAUDE_CONFIG_DIR"), ".claude.json")))
+}
+
+// claudeManaged returns those of an administrator's settings that are files.
+func claudeManaged(l launch) (managed []settings) {
 	dir := "/etc/claude-code"
 	if runtime.GOOS == "darwin" {
 		dir = "/Library/Application Support/ClaudeCode"
 	}
 	parts, _ := filepath.Glob(dir + "/managed-settings.d/*.json") // the pattern is valid
+	slices.Reverse(parts)
 	for _, path := range append(parts, dir+"/managed-settings.json") {
 		managed = append(managed, readSettings(path))
 	}
-	for _, value := range in.values("--managed-settings") {
-		managed = append(managed, in.settingsFlag("--managed-settings", value))
+	for _, value := range l.values("--managed-settings") {
+		managed = append(managed, settingsFlag(l, "--managed-settings", value))
 	}
 	return managed
 }
 
 // settingsFlag reads a flag's value, which is JSON or the name of a file.
-func (in *installer) settingsFlag(name, value string) settings {
+func settingsFlag(l launch, name, value string) settings {
 	if strings.HasPrefix(strings.TrimSpace(value), "{") {
 		return parseSettings(name, []byte(value))
 	}
-	return readSettings(in.path(value))
+	return readSettings(l.path(value))
+}
+
+// claudeIsWorking reads the note that each session keeps of itself. It turns busy
+// before the first request to the model.
+func claudeIsWorking(l launch, id procgroup.Identity) bool {
+	note := readSettings(filepath.Join(l.home("CLAUDE_CONFIG_DIR", ".claude"), "sessions", strconv.Itoa(id.PID)+".json"))
+	isOwn := runtime.GOOS != "linux" || note.get("procStart") == strconv.FormatUint(id.Start, 10)
+	return isOwn && note.get("status") == "busy"
 }

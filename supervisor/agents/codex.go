@@ -1,91 +1,116 @@
 package agents
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"bytes"
+	"cmp"
+	"io"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
-	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 )
 
-// codexHookKey is how Codex names the first PreToolUse hook given by flag.
-const codexHookKey = "/<session-flags>/config.toml:pre_tool_use:0:0"
+var codex = kind{
+	chores: `a apply archive completion debug delete doctor execpolicy features help login logout mcp migrate-nfs-db migrate-rollouts
+		plugin sandbox unarchive update --codex-run-as-apply-patch --codex-run-as-fs-helper --apply-seccomp-then-exec`,
+	off:     codexOff,
+	lacks:   codexLacks,
+	working: codexIsWorking,
+}
 
-const codexTimeout = int(hook.HostTimeout / time.Second)
-
-// codex passes the hook by -c. Codex skips a hook that it does not trust, so
-// ours comes with its own hash; the user's hooks keep the trust that they have.
-func (in *installer) codex() error {
-	if flag := in.flag("--remote", "--cloud"); flag != "" {
-		return in.off("the flag %s", flag)
+func codexOff(l launch) string {
+	if flag := l.flag("--remote", "--cloud", "--ignore-user-config"); flag != "" {
+		return "the flag " + flag
 	}
-	if command := in.command("agents", "cloud", "queue", "remote-control"); command != "" {
-		return in.off("the command %s, whose work is done outside the run,", command)
+	if command := l.command("agents", "cloud", "queue", "remote-control"); command != "" {
+		return "the command " + command + ", whose work is done outside the run,"
 	}
-	for _, feature := range in.values("--disable") {
-		if isHooksFeature(feature) {
-			return in.off("--disable %s", feature)
-		}
+	if at := slices.IndexFunc(l.values("--disable"), isHooksFeature); at >= 0 {
+		return "--disable hooks"
 	}
-	overrides := slices.Concat(in.values("-c"), in.values("--config"))
-	for _, arg := range in.flags() {
+	overrides := l.values("-c", "--config")
+	for _, arg := range l.args {
 		if joined, ok := strings.CutPrefix(arg, "-c"); ok {
 			overrides = append(overrides, joined)
 		}
 	}
 	for _, override := range overrides {
-		if key, value, ok := strings.Cut(override, "="); ok && displacesHook(key, value) {
-			return in.off("-c %s", strings.TrimSpace(key))
+		if turnsHooksOff("", override) {
+			return "-c " + override
 		}
 	}
-
-	ours := codexHook{Key: codexHookKey, Command: in.host.Command(in.Binary)}
-	ours.Hash = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(compact(object{
-		"event_name": "pre_tool_use",
-		"matcher":    "*",
-		"hooks":      []object{{"type": "command", "command": ours.Command, "timeout": codexTimeout, "onFailure": "block", "async": false}},
-	}))))
-	if err := in.confirmCodex(ours); err != nil {
-		return err
+	files := []string{"/etc/codex/requirements.toml", "/etc/codex/managed_config.toml"}
+	for _, profile := range l.values("-p", "--profile") {
+		files = append(files, filepath.Join(l.home(codexHomeVariable, ".codex"), profile+".config.toml"))
 	}
-	in.plan.Ungated = "hosted tools and input to a running shell"
-	asksForSearch := in.flag("--search") != "" ||
-		slices.ContainsFunc(overrides, func(o string) bool { return strings.Contains(o, "web_search") })
-	if !asksForSearch && in.Limited != nil && in.Limited() {
-		in.added = append(in.added, "-c", `web_search="disabled"`)
-		in.plan.Ungated += "; web search is off unless you add --search"
+	for _, file := range files {
+		for table, line := range tomlLines(readSmall(file)) {
+			if turnsHooksOff(table, line) {
+				return strings.TrimSpace(line) + " in " + file
+			}
+		}
 	}
-	return nil
-}
-
-func (in *installer) codexFlags(ours codexHook) []string {
-	flags := []string{
-		"--enable", "hooks",
-		// A JSON string is also a TOML string.
-		"-c", fmt.Sprintf(`hooks.PreToolUse=[{matcher="*",hooks=[{type="command",command=%s,timeout=%d,onFailure="block"}]}]`,
-			compact(ours.Command), codexTimeout),
-		"-c", fmt.Sprintf(`hooks.state={%s={enabled=true,trusted_hash=%s}}`, compact(ours.Key), compact(ours.Hash)),
-	}
-	if in.flag("--no-daemon") == "" {
-		// Otherwise an interactive session does its work in a shared server.
-		flags = append(flags, "--no-daemon")
-	}
-	return flags
+	return ""
 }
 
 func isHooksFeature(name string) bool { return name == "hooks" || name == "codex_hooks" }
 
-// displacesHook reports whether a -c override replaces one of ours.
-func displacesHook(key, value string) bool {
-	table, rest, _ := strings.Cut(strings.NewReplacer(" ", "", "\t", "", `"`, "", "'", "").Replace(key), ".")
-	member, _, _ := strings.Cut(rest, ".")
-	switch table {
-	case "hooks":
-		return member == "" || member == "PreToolUse" || member == "state"
-	case "features":
-		return member == "" || isHooksFeature(member) && strings.TrimSpace(value) != "true"
+func turnsHooksOff(table, assignment string) bool {
+	key, value := tomlPair(table, assignment)
+	feature, isFeature := strings.CutPrefix(key, "features.")
+	return isFeature && isHooksFeature(feature) && strings.HasPrefix(value, "false") ||
+		key == "features" && strings.Contains(value, "hooks=false") ||
+		key == "allow_managed_hooks_only" && strings.HasPrefix(value, "true")
+}
+
+func codexLacks(l launch) string {
+	config := filepath.Join(l.getenv(codexHomeVariable), codexConfig)
+	untrusted := ""
+	if !strings.Contains(readSmall(config), addedMark) {
+		untrusted = "the loss of our lines in " + config
+	}
+	return cmp.Or(l.lacksFile(codexHomeVariable, codexHooks), untrusted)
+}
+
+// codexIsWorking looks in the session's transcript, which Codex holds open, for a
+// prompt with no reply after it. Only Linux shows a process's open files.
+func codexIsWorking(_ launch, id procgroup.Identity) bool {
+	dir := "/proc/" + strconv.Itoa(id.PID) + "/fd/"
+	descriptors, _ := namesIn(dir)
+	return slices.ContainsFunc(descriptors, func(fd string) bool {
+		path, _ := os.Readlink(dir + fd)
+		if !strings.HasPrefix(filepath.Base(path), "rollout-") || filepath.Ext(path) != ".jsonl" {
+			return false
+		}
+		return hasPromptSince(path, id)
+	})
+}
+
+// transcriptTail is how much of a transcript's end is searched.
+const transcriptTail = 256 << 10
+
+func hasPromptSince(path string, id procgroup.Identity) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, _ = file.Seek(-transcriptTail, io.SeekEnd) // a shorter one is read whole
+	tail, _ := io.ReadAll(file)
+	// A resumed session has the prompts of earlier processes.
+	began, err := os.Stat("/proc/" + strconv.Itoa(id.PID))
+	if err != nil {
+		return false
+	}
+	since := `{"timestamp":"` + began.ModTime().UTC().Format("2006-01-02T15:04:05.000")
+	for line := range bytes.Lines(tail) {
+		isPrompt := bytes.Contains(line, []byte(`"type":"user_message"`)) || bytes.Contains(line, []byte(`"type":"UserMessage"`))
+		if isPrompt && bytes.HasPrefix(line, []byte(`{"timestamp":"`)) && string(line) >= since {
+			return true
+		}
 	}
 	return false
 }

@@ -13,87 +13,97 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 )
 
-const geminiHomeVariable = "GEMINI_CLI_HOME"
+var gemini = kind{
+	chores: "extension extensions gemma hook hooks mcp skill skills -l --list-extensions --list-sessions --delete-session",
+	off:    geminiOff,
+	lacks:  func(l launch) string { return l.lacksFile(geminiHomeVariable, geminiExtension, "hooks", "hooks.json") },
+}
 
-// gemini passes the hook as an extension, which unlike a hook in the settings
-// also runs in a folder that is not trusted. No flag adds one, so the launch
-// gets a stand-in for the user's home that has it.
-func (in *installer) gemini() error {
-	home := in.home(geminiHomeVariable)
-	if err := in.checkGemini(home); err != nil {
-		return err
+const (
+	geminiDir       = ".gemini"
+	geminiExtension = ".gemini/extensions/" + hook.Name
+)
+
+// syncGemini passes the hook as an extension, which unlike a hook in the settings
+// also runs in a folder that is not trusted.
+func (s *Setup) syncGemini() error {
+	home := standIn{
+		dir: s.Home(hook.Gemini), home: s.GeminiHome, ours: []string{geminiExtension},
+		expected: []string{".gemini/settings.json", ".gemini/.env", ".gemini/oauth_creds.json", ".gemini/GEMINI.md"},
 	}
-	name, err := in.makeScratch()
-	if err != nil {
-		return err
-	}
-	in.plan.Finally = []string{in.Binary, "hook", saveBackWord, in.plan.Scratch, home}
-	in.plan.SetEnv = []string{geminiHomeVariable + "=" + in.plan.Scratch}
-	if in.shortFlag('e') || in.flag("--extensions", "--e") != "" {
-		in.added = []string{"--extensions=" + name} // only those listed are loaded
-	}
-	extension := filepath.Join(extensionsDir, name)
+	extension := filepath.Join(home.dir, geminiExtension)
 	return errors.Join(
-		in.write(object{"name": name, "version": "1.0.0"}, extension, "gemini-extension.json"),
-		in.write(in.host.Settings(in.Binary), extension, "hooks", "hooks.json"),
-		standIn(in.plan.Scratch, home),
+		keep(filepath.Join(extension, "gemini-extension.json"), compact(object{"name": hook.Name, "version": "1.0.0"})),
+		keep(filepath.Join(extension, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Gemini)})),
+		home.sync("."),
 	)
 }
 
-func (in *installer) checkGemini(home string) error {
-	for _, word := range in.before {
-		if slices.Contains([]string{"-", "-i", "--ignore-environment", "sudo"}, word) || strings.Contains(word, geminiHomeVariable) {
-			name, _, _ := strings.Cut(word, "=")
-			return in.off("%s, which changes the environment,", name)
+// isGeminiShell reports whether a process is the one in which Gemini CLI runs a shell call.
+func isGeminiShell(args []string) bool {
+	return len(args) == 3 && args[1] == "-c" && strings.HasPrefix(args[2], "shopt -u promptvars")
+}
+
+func geminiOff(l launch) string {
+	home := l.home(geminiHomeVariable)
+	isOurs := func(arg string) bool { return slices.Contains(strings.FieldsFunc(arg, isListSeparator), hook.Name) }
+	if (l.shortFlag('e') || l.flag("--extensions", "--e") != "") && !slices.ContainsFunc(l.args, isOurs) {
+		return "a list of extensions (-e) without " + hook.Name
+	}
+	enablement := readSettings(filepath.Join(home, geminiDir, "extensions", "extension-enablement.json"))
+	overrides, _ := enablement.get(hook.Name + ".overrides").([]any)
+	for _, override := range overrides {
+		if rule, _ := override.(string); strings.HasPrefix(rule, "!") {
+			return enablement.cite(hook.Name)
 		}
 	}
 	// An editor's session runs its tools without calling any hook.
-	if flag := in.flag("--acp", "--experimental-acp", "--experimentalAcp"); flag != "" {
-		return in.off("the flag %s", flag)
+	if flag := l.flag("--acp", "--experimental-acp", "--experimentalAcp"); flag != "" {
+		return "the flag " + flag
 	}
 	// Gemini CLI starts every hook with bash, and runs the call if that fails.
-	if !in.onPath("bash") {
-		return in.off("a PATH without bash")
+	if !l.onPath("bash") {
+		return "a PATH without bash"
 	}
 	// The sandbox starts the whole program again in a container.
-	sandbox := in.getenv("GEMINI_SANDBOX")
+	sandbox := l.getenv("GEMINI_SANDBOX")
 	if isOn(sandbox) {
-		return in.off("the variable GEMINI_SANDBOX")
+		return "the variable GEMINI_SANDBOX"
 	}
 	if sandbox == "" {
-		if file := in.sandboxingEnvFile(home); file != "" {
-			return in.off("GEMINI_SANDBOX in %s", file)
+		if file := l.sandboxingEnvFile(home); file != "" {
+			return "GEMINI_SANDBOX in " + file
 		}
 	}
-	if sandbox == "" && (in.shortFlag('s') || in.flag("--sandbox") != "" && !slices.Contains(in.values("--sandbox"), "false")) {
-		return in.off("the flag --sandbox")
+	if sandbox == "" && (l.shortFlag('s') || l.flag("--sandbox") != "" && !slices.Contains(l.values("--sandbox"), "false")) {
+		return "the flag --sandbox"
 	}
 
 	system := "/etc/gemini-cli/settings.json"
 	if runtime.GOOS == "darwin" {
 		system = "/Library/Application Support/GeminiCli/settings.json"
 	}
-	system = cmp.Or(in.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), system)
-	defaults := cmp.Or(in.getenv("GEMINI_CLI_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(system), "system-defaults.json"))
+	system = cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), system)
+	defaults := cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(system), "system-defaults.json"))
 	files, folders := []string{system, defaults}, []string{home, "."}
-	if in.shortFlag('w') || in.flag("--worktree") != "" {
-		folders = append(folders, in.repositoryRoots()...) // of which the session gets a copy
+	if l.shortFlag('w') || l.flag("--worktree") != "" {
+		folders = append(folders, l.repositoryRoots()...) // of which the session gets a copy
 	}
 	for _, dir := range folders {
 		files = append(files, filepath.Join(dir, geminiDir, "settings.json"))
 	}
 	for _, path := range files {
-		if cause := geminiSwitch(readSettings(in.path(path)), sandbox == ""); cause != "" {
-			return in.off("%s", cause)
+		if cause := geminiSwitch(readSettings(l.path(path)), sandbox == ""); cause != "" {
+			return cause
 		}
 	}
-	return nil
+	return ""
 }
 
 // onPath reports whether Node would find a program for the agent.
-func (in *installer) onPath(name string) bool {
-	return slices.ContainsFunc(filepath.SplitList(cmp.Or(in.getenv("PATH"), "/usr/bin:/bin")), func(dir string) bool {
-		info, err := os.Stat(in.path(dir, name))
+func (l launch) onPath(name string) bool {
+	return slices.ContainsFunc(filepath.SplitList(cmp.Or(l.getenv("PATH"), "/usr/bin:/bin")), func(dir string) bool {
+		info, err := os.Stat(l.path(dir, name))
 		return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 	})
 }
@@ -101,9 +111,9 @@ func (in *installer) onPath(name string) bool {
 // sandboxingEnvFile returns a .env file from which Gemini CLI may take a
 // GEMINI_SANDBOX that is on, or "". Which file it reads depends on its settings
 // and on whether it trusts the folder.
-func (in *installer) sandboxingEnvFile(home string) string {
+func (l launch) sandboxingEnvFile(home string) string {
 	assignment := regexp.MustCompile(`(?m)^[\s\x{feff}]*(?:export\s+)?GEMINI_SANDBOX[ \t]*[=:][ \t"'` + "`" + `]*([\w-]*)`)
-	for _, dir := range append(in.upward(), home) {
+	for _, dir := range append(l.upward(), home) {
 		for _, file := range []string{filepath.Join(dir, geminiDir, ".env"), filepath.Join(dir, ".env")} {
 			for _, match := range assignment.FindAllStringSubmatch(readSmall(file), -1) {
 				if isOn(match[1]) {
@@ -137,11 +147,4 @@ func geminiSwitch(s settings, choosesSandbox bool) string {
 	return s.firstOn("security.allowedExtensions")
 }
 
-// shortFlag reports whether a one-letter flag is given, alone or as in -ye.
-func (in *installer) shortFlag(letter rune) bool {
-	return slices.ContainsFunc(in.flags(), func(arg string) bool {
-		name, _, _ := strings.Cut(arg, "=")
-		letters, ok := strings.CutPrefix(name, "-")
-		return ok && strings.ContainsRune(letters, letter) && strings.Trim(letters, "abcdefghijklmnopqrstuvwxyz") == ""
-	})
-}
+func isListSeparator(r rune) bool { return r == ',' || r == '=' }

@@ -12,6 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+type object = map[string]any
+
 // maxSettings is the size of the largest settings file that is read.
 const maxSettings = 64 << 20
 
@@ -109,4 +111,13 @@ func (s settings) cite(path string) string { return path + " in " + s.source }
 func isOn(value any) bool {
 	text := strings.ToLower(strings.TrimSpace(fmt.Sprint(value)))
 	return value != nil && !slices.Contains([]string{"", "0", "false", "no", "off", "[]"}, text)
+}
+
+// compact returns JSON without space, and with sorted keys.
+func compact(v any) string {
+	text, err := json.Marshal(v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		panic(err) // v holds only strings, numbers and booleans
+	}
+	return string(text)
 }

@@ -6,66 +6,142 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
-// The folders of a stand-in home that are real, because our extension is inside
-// them. Everything else is a link to the user's own.
-const (
-	geminiDir     = ".gemini"
-	extensionsDir = ".gemini/extensions"
-)
+// A standIn is a folder that links to all that the user's home holds, so that an
+// agent finds its logins and sessions there, and our hook beside them. Its lists
+// hold paths relative to both.
+type standIn struct {
+	dir, home string
+	// ours are neither linked nor saved back. The folders above them are real ones.
+	ours []string
+	// expected are linked even while the home lacks them, as the job may yet write them there.
+	expected []string
+}
 
-// standIn fills scratch with links to whatever home holds.
-func standIn(scratch, home string) error {
-	for _, dir := range []string{".", geminiDir, extensionsDir} {
-		entries, err := os.ReadDir(filepath.Join(home, dir))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		for _, entry := range entries {
-			name := filepath.Join(dir, entry.Name())
-			if name == geminiDir || name == extensionsDir {
-				continue
-			}
-			if err := os.Symlink(filepath.Join(home, name), filepath.Join(scratch, name)); err != nil {
-				return err
-			}
+// sync brings both sides up to date below name. A write through a link is in the home
+// already, but a new file is not, and neither is one saved by renaming over its link,
+// as logins are. Those move to the home and become links. Nothing in the home is removed.
+func (s standIn) sync(name string) error {
+	here, err := os.ReadDir(filepath.Join(s.dir, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(filepath.Join(s.dir, name), 0o700)
+	}
+	there, homeErr := namesIn(filepath.Join(s.home, name))
+	if err := errors.Join(err, homeErr); err != nil {
+		return err
+	}
+	wanted := map[string]bool{}
+	for _, base := range there {
+		wanted[filepath.Join(name, base)] = true
+	}
+	for _, path := range s.expected {
+		if filepath.Dir(path) == name {
+			wanted[path] = true
 		}
 	}
-	return nil
-}
-
-// saveBackWord names SaveBack in [Plan.Finally].
-const saveBackWord = "save-back"
-
-// SaveBack copies to home what the agent saved in its stand-in, [Plan.Scratch].
-// A write through a link is there already, but a new file is not, and neither
-// is one saved by renaming over its link, as logins and settings are. Of two
-// versions the newer stays, as it would have without a stand-in. Nothing in
-// home is removed.
-func SaveBack(scratch, home string) error {
-	ours := filepath.Join(extensionsDir, filepath.Base(scratch))
-	var failures error
-	err := fs.WalkDir(os.DirFS(scratch), ".", func(name string, entry fs.DirEntry, err error) error {
-		from, to := filepath.Join(scratch, name), filepath.Join(home, name)
-		switch {
-		case err != nil:
-		case name == ours:
-			return fs.SkipDir
-		case entry.Type().IsRegular():
-			err = saveFile(from, to)
-		case entry.Type() == fs.ModeSymlink:
-			err = saveLink(from, to, scratch, home)
+	for _, entry := range here {
+		path := filepath.Join(name, entry.Name())
+		err = errors.Join(err, s.saveBack(path, entry.Type(), wanted[path])) // one failure must not cost the other files
+		delete(wanted, path)
+	}
+	for path := range wanted {
+		if !s.passesOver(path) {
+			err = errors.Join(err, s.link(path))
 		}
-		failures = errors.Join(failures, err) // one failure must not cost the other files
-		return nil
-	})
-	return errors.Join(err, failures)
+	}
+	return err
 }
 
-func saveFile(from, to string) error {
+// namesIn lists a folder, which need not exist.
+func namesIn(path string) ([]string, error) {
+	dir, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.Readdirnames(-1)
+}
+
+// passesOver reports whether a path is ours, or one that a live agent is about to rename or remove.
+func (s standIn) passesOver(path string) bool {
+	return slices.Contains(s.ours, path) || strings.HasSuffix(path, ".lock") || strings.Contains(filepath.Base(path), ".tmp")
+}
+
+func (s standIn) link(path string) error {
+	err := os.Symlink(filepath.Join(s.home, path), filepath.Join(s.dir, path))
+	if errors.Is(err, fs.ErrExist) { // a live agent was faster
+		return nil
+	}
+	return err
+}
+
+// saveBack deals with one entry of the stand-in. Of two versions of a file the newer
+// stays, as it would have without a stand-in.
+func (s standIn) saveBack(path string, kind fs.FileMode, wanted bool) error {
+	from, to := filepath.Join(s.dir, path), filepath.Join(s.home, path)
+	switch {
+	case s.passesOver(path), kind == fs.ModeSymlink && wanted:
+		return nil
+	case kind == fs.ModeSymlink:
+		target, err := os.Readlink(from)
+		if err != nil || target == to {
+			return errors.Join(err, os.Remove(from)) // the user has deleted it
+		}
+	case kind.IsDir():
+		holdsOurs := slices.ContainsFunc(s.ours, func(ours string) bool { return strings.HasPrefix(ours, path+"/") })
+		if holdsOurs || wanted || move(from, to) != nil {
+			return s.sync(path)
+		}
+		return s.link(path)
+	case !kind.IsRegular():
+		return nil
+	case isNewer(to, from):
+		return errors.Join(os.Remove(from), s.link(path))
+	}
+	err := move(from, to)
+	if errors.Is(err, syscall.EXDEV) {
+		err = copyFile(from, to)
+		if err != nil || strings.HasSuffix(path, ".jsonl") { // an agent of another run may be adding to it
+			return err
+		}
+		err = os.Remove(from)
+	}
+	if err != nil {
+		return err
+	}
+	return s.link(path)
+}
+
+func isNewer(path, than string) bool {
+	first, err := os.Stat(path)
+	second, secondErr := os.Stat(than)
+	return err == nil && secondErr == nil && first.ModTime().After(second.ModTime())
+}
+
+func move(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	return os.Rename(from, resolved(to))
+}
+
+// resolved follows a path's links, such as the one by which a user keeps a file among their dotfiles.
+func resolved(path string) string {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return path
+	}
+	return target
+}
+
+func copyFile(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
 		return err
@@ -75,39 +151,33 @@ func saveFile(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if present, err := os.Stat(to); err == nil && present.ModTime().After(info.ModTime()) {
+	if present, err := os.Stat(to); err == nil && present.ModTime().Equal(info.ModTime()) {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+	return errors.Join(replace(resolved(to), source, info.Mode().Perm()), os.Chtimes(to, time.Time{}, info.ModTime()))
+}
+
+// keep sees to it that a file holds text.
+func keep(path, text string) error {
+	if readSmall(path) == text {
+		return nil
+	}
+	return replace(path, strings.NewReader(text), 0o600)
+}
+
+// replace writes a file so that no reader sees a part of it.
+func replace(path string, content io.Reader, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(to), ".deadbolt-")
+	draft, err := os.CreateTemp(filepath.Dir(path), ".tmp-deadbolt-")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	_, err = io.Copy(draft, source)
-	err = errors.Join(err, draft.Chmod(info.Mode().Perm()), draft.Close(), os.Chtimes(draft.Name(), time.Time{}, info.ModTime()))
-	if err != nil {
+	_, err = io.Copy(draft, content)
+	if err := errors.Join(err, draft.Chmod(mode), draft.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), to)
-}
-
-// saveLink copies a link that the agent made, as when it installs an extension.
-func saveLink(from, to, scratch, home string) error {
-	target, err := os.Readlink(from)
-	if err != nil || target == to {
-		return err // one of ours
-	}
-	if rest, ok := strings.CutPrefix(target, scratch+"/"); ok {
-		target = filepath.Join(home, rest)
-	}
-	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
-		return err
-	}
-	if err := os.Symlink(target, to); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+	return os.Rename(draft.Name(), path)
 }

@@ -27,6 +27,7 @@ const (
 	LeaseExpired   Reason = "lease_expired"
 	Unhealthy      Reason = "unhealthy"
 	Idle           Reason = "idle"
+	Ungated        Reason = "ungated" // a coding agent in the tree had no live hook
 	GuardLost      Reason = "guard_lost"
 	SupervisorLost Reason = "supervisor_lost"
 	LaunchFailed   Reason = "launch_failed"

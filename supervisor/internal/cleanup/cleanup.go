@@ -18,14 +18,11 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
-const finallyTimeout = 10 * time.Second
-
 // Abandon ends a plan that started nothing, and returns the update that says so.
 func Abandon(p *protocol.Plan, cause error) protocol.Update {
 	report := p.NewReport()
 	report.Proved = true
 	protocol.Conclude(&report, protocol.LaunchFailed(cause))
-	p.Finally = nil
 	Tidy(p, &report)
 	return protocol.Update{Refused: protocol.ToWire(cause)}
 }
@@ -67,16 +64,6 @@ func runOnStop(ctx context.Context, p *protocol.Plan, report outcome.Report) err
 
 // Tidy removes the run's temporary files, and writes the report file.
 func Tidy(p *protocol.Plan, report *outcome.Report) {
-	var err error
-	if len(p.Finally) > 0 {
-		cmd := p.JobCommand(p.Finally...)
-		cmd.Dir, cmd.Stderr = "", p.Stderr // the job may have removed its folder
-		err = RunToEnd(context.Background(), procgroup.Start, cmd, finallyTimeout)
-	}
-	if err == nil {
-		err = os.RemoveAll(p.Scratch)
-	}
-	protocol.AddError(report, fmt.Sprintf("temporary files are left in %q", p.Scratch), err)
 	protocol.AddError(report, "the report is not written", writeReport(p, *report))
 }
 

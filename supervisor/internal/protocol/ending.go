@@ -21,6 +21,9 @@ type Ending struct {
 	Status    int            // for LaunchFailed
 }
 
+// UngatedAdvice follows the cause for which an agent would not be gated.
+const UngatedAdvice = "; change that, or add --hooks none to run it ungated"
+
 // Grace returns how much of a tree's usual grace this ending allows.
 func (e Ending) Grace(usual time.Duration) time.Duration {
 	if e.Now {

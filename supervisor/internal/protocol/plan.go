@@ -8,6 +8,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -44,12 +45,13 @@ type Plan struct {
 	Health                       Health
 	Restart                      Restart
 
+	// Agents, if set, gives the hook to the job's coding agents. With NeedHooks, one
+	// that goes without stops the run.
+	Agents    *agents.Setup
+	NeedHooks bool
+
 	OnStop        string
 	OnStopTimeout time.Duration
-	// Scratch is the folder of an agent's hook, which is removed at the end. Finally
-	// is run as the job just before that, and if it fails the folder is kept.
-	Scratch string
-	Finally []string
 	// Temp is a confined job's temporary folder, which is removed at the end.
 	Temp string
 	// OperatorEnv is the environment of OnStop and OnRequest.

@@ -36,6 +36,7 @@ type Update struct {
 	Starting  bool
 	Started   *Started // at each attempt
 	Suspended syscall.Signal
+	Notice    string // for the user
 	Stopping  *Ending
 	Stopped   *outcome.Report // the tree is gone and that is recorded
 	Done      *outcome.Report // nothing is left to do

@@ -39,8 +39,10 @@ type Request struct {
 
 	// The rest is for the processes inside the run.
 	Who          bool
-	Hold         bool // until the connection closes
-	Spare        bool `json:",omitzero"` // the caller's OnStop, likewise
+	Hold         bool   // until the connection closes
+	Spare        bool   `json:",omitzero"` // the caller's OnStop, likewise
+	Hook         string `json:",omitzero"` // that agent has loaded the hook
+	Watching     bool   `json:",omitzero"` // the caller looks for ungated agents below itself
 	Claim        *admission.Claim
 	End          *admission.Ending // of Run
 	Kill         *outcome.Target

@@ -66,6 +66,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	case req.Sync:
 		s.acknowledge(link, event{kind: pinged})
 		return s.sync(ctx)
+	case req.Hook != "" || req.Watching:
+		return r, s.hear(conn, req)
 	case req.Who:
 		return protocol.Reply{Parent: s.parentOf(conn)}, nil
 	}

@@ -24,7 +24,7 @@ type task = func(context.Context) error
 // listen opens each of the run's services, and adds their variables to the job's
 // environment. It returns the tasks of those that it opened, also with an error.
 func (s *supervision) listen() (tasks []task, err error) {
-	for _, open := range []func() (service, error){s.controlService, s.gateService, s.confineService, s.kernelService} {
+	for _, open := range []func() (service, error){s.controlService, s.gateService, s.agentService, s.confineService, s.kernelService} {
 		opened, err := open()
 		if err != nil {
 			return tasks, err

@@ -48,6 +48,7 @@ type supervision struct {
 	peers    peers
 	spared   sparedRuns
 	confined confinements
+	hooked   hooked
 	stopped  latch
 	finished chan struct{} // closed when the loop has ended
 	// unusedAllow is the id of the call that allowed a start which has not happened yet.
@@ -246,9 +247,10 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 	s.peers.record.Release()
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
-	if s.OnStop != "" || len(s.Finally) > 0 {
+	if s.OnStop != "" || s.Agents != nil {
 		s.guard.Put(protocol.Update{Stopped: new(report)}) // a copy, as it is sent while they run
 	}
+	protocol.AddError(&report, "what an agent saved is not in its own home yet", s.mendAgents())
 	cleanup.AfterStop(s.cleaning, s.Plan, &report, s.recorder)
 	s.post(event{kind: finished, report: report})
 }

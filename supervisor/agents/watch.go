@@ -1,0 +1,167 @@
+package agents
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+)
+
+// The quickest agent takes about 150 ms from its start to its first request to the
+// model, and 30 ms from taking up its prompt. The second pace is kept only while an
+// agent that has not been heard is using the processor.
+const (
+	slowPace = 50 * time.Millisecond
+	fastPace = 5 * time.Millisecond
+)
+
+// A Watch finds the agents of a run that have no live hook. It judges each on sight by
+// its flags, environment and settings. For the causes that those do not show, it then
+// follows the agent until either its hook is heard or it takes up a prompt without.
+// Time alone proves nothing, so an idle prompt and a slow start pass.
+type Watch struct {
+	// Env is the job's environment, which is assumed of a process whose own cannot be read.
+	Env []string
+	// Inside reports whether a process is this watch's to judge.
+	Inside func(procgroup.Identity) bool
+	// Busy, if set, is called at each look that finds any new process on the host.
+	Busy func()
+
+	mu     sync.Mutex
+	agents map[procgroup.Identity]*agent
+}
+
+type agent struct {
+	host   hook.Host
+	launch launch
+	heard  bool
+	ran    time.Duration // its processor time at the last look
+}
+
+// Heard notes that a hook has called from below the given processes, nearest first. It
+// vouches for the nearest agent alone, since one agent may start another.
+func (w *Watch) Heard(lineage iter.Seq[procgroup.Identity]) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for id := range lineage {
+		if recognize(id.Program()) != "" {
+			w.note(id, &agent{heard: true})
+			return
+		}
+	}
+}
+
+func (w *Watch) note(id procgroup.Identity, a *agent) {
+	if w.agents == nil {
+		w.agents = map[procgroup.Identity]*agent{}
+	}
+	for known := range w.agents {
+		if !known.Alive() {
+			delete(w.agents, known)
+		}
+	}
+	w.agents[id] = a
+}
+
+// Run returns an [*OffError] for the first agent that has no live hook, or nil when ctx ends.
+func (w *Watch) Run(ctx context.Context) error {
+	var arrivals procgroup.Arrivals
+	timer := time.NewTimer(slowPace)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-timer.C:
+		}
+		busy := false
+		arrived := arrivals.Next(func(args []string) bool {
+			busy = true
+			return Named(args[scriptAt(args)]) != "" || isGeminiShell(args)
+		})
+		if busy && w.Busy != nil {
+			w.Busy()
+		}
+		pace, err := w.look(arrived)
+		if err != nil {
+			return err
+		}
+		timer.Reset(pace)
+	}
+}
+
+func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, id := range arrived {
+		if w.agents[id] != nil || !w.Inside(id) {
+			continue
+		}
+		if err := w.judge(id); err != nil {
+			return 0, err
+		}
+	}
+	pace = slowPace
+	for id, a := range w.agents {
+		working := kinds[a.host].working
+		if a.heard || working == nil {
+			continue
+		}
+		ran, err := procgroup.Process{Identity: id}.RunTime()
+		if err == nil && ran == a.ran {
+			continue
+		}
+		if !id.Alive() {
+			delete(w.agents, id)
+			continue
+		}
+		if working(a.launch, id) {
+			return 0, unheard(a.host)
+		}
+		if ran-a.ran > fastPace/10 {
+			pace = fastPace
+		}
+		a.ran = ran
+	}
+	return pace, nil
+}
+
+// judge looks at a new process, and begins to follow it if it is an agent's session.
+func (w *Watch) judge(id procgroup.Identity) error {
+	p := id.Program()
+	if a := w.agents[parentOf(id)]; a != nil && !a.heard && a.host == hook.Gemini && isGeminiShell(p.Args) {
+		return unheard(a.host)
+	}
+	host := recognize(p)
+	// Between fork and exec, a child of Codex looks like it and holds its transcript.
+	if host == "" || host == hook.Codex && slices.Equal(p.Args, parentOf(id).Program().Args) {
+		return nil
+	}
+	if p.Env == nil {
+		p.Env = w.Env
+	}
+	l := launchOf(p)
+	if !l.isSession(host) {
+		return nil
+	}
+	if cause := kinds[host].lacks(l); cause != "" {
+		return &OffError{host, cause}
+	}
+	w.note(id, &agent{host: host, launch: l})
+	return Check(host, p)
+}
+
+func parentOf(id procgroup.Identity) procgroup.Identity {
+	for parent := range id.Ancestors() {
+		return parent
+	}
+	return procgroup.Identity{}
+}
+
+func unheard(host hook.Host) error {
+	return &OffError{host, "it began work before its hook was heard, so settings that deadbolt does not read, such as an organisation's,"}
+}

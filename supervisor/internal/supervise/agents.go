@@ -1,0 +1,160 @@
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// hooked is what a supervisor knows of its run's coding agents. Any goroutine may use it.
+type hooked struct {
+	watch agents.Watch
+	// missing is why the hook is not installed, or nil. It is set before the command starts.
+	missing error
+	// told holds the hosts of which the user has been told.
+	told sync.Map
+	// watchers holds the supervisors of nested runs that watch their own trees.
+	watchers sync.Map
+}
+
+const syncTimeout = 10 * time.Second
+
+// agentService gives the hook to any coding agent that the job starts, and stops the
+// run for one that goes without. A job that starts none need not have a home.
+func (s *supervision) agentService() (hooks service, err error) {
+	if s.Agents == nil {
+		return hooks, nil
+	}
+	s.hooked.missing = s.syncAgents()
+	if s.hooked.missing == nil {
+		hooks.variables = s.Agents.Variables(s.Exec.Env)
+	}
+	s.hooked.watch.Env, s.hooked.watch.Inside = protocol.SetEnv(s.Exec.Env, hooks.variables...), s.watches
+	hooks.serve = s.watchAgents
+	if s.NeedHooks && s.Enclosing != "" {
+		// If this fails, the enclosing run is stopped along with this one.
+		_, _ = protocol.CallParent(s.work, s.Enclosing, protocol.Request{Watching: true})
+	}
+	return hooks, nil
+}
+
+// syncAgents mends the hook's folder and saves back from it, as the job's user.
+func (s *supervision) syncAgents() error {
+	if s.Exec.User == nil {
+		return s.Agents.Sync()
+	}
+	complaints, output, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer complaints.Close()
+	cmd := s.JobCommand(s.Agents.SyncCommand()...)
+	cmd.Dir, cmd.Stderr = "", output // the job may have removed its folder
+	err = cleanup.RunToEnd(context.Background(), procgroup.Start, cmd, syncTimeout)
+	output.Close()
+	if text, _ := io.ReadAll(complaints); err != nil && len(text) > 0 {
+		return errors.New(strings.TrimSpace(string(text)))
+	}
+	return err
+}
+
+// mendAgents is syncAgents for a run whose hook was installed.
+func (s *supervision) mendAgents() error {
+	if s.Agents == nil || s.hooked.missing != nil {
+		return nil
+	}
+	return s.syncAgents()
+}
+
+func (s *supervision) watchAgents(context.Context) error {
+	if !s.NeedHooks {
+		return nil
+	}
+	synced := time.Now()
+	s.hooked.watch.Busy = func() {
+		if s.Agents.Stale(synced) {
+			synced = time.Now()
+			s.chores.RLock()
+			defer s.chores.RUnlock()
+			_ = s.mendAgents() // it is tried again at the end, and reported then
+		}
+	}
+	err := s.hooked.watch.Run(s.grace)
+	if err == nil {
+		return nil
+	}
+	if off, ok := errors.AsType[*agents.OffError](err); ok && s.hooked.missing != nil {
+		off.Cause = fmt.Sprintf("a folder that could not be made (%v; XDG_STATE_HOME says where)", s.hooked.missing)
+	}
+	// A grace would give it the time for a call.
+	s.post(event{kind: stopOrdered, end: protocol.Ending{Reason: outcome.Ungated, Detail: err.Error() + protocol.UngatedAdvice, Now: true}})
+	return nil
+}
+
+// watches reports whether a process is in this run, and in no nested run that has a watch of its own.
+func (s *supervision) watches(process procgroup.Identity) bool {
+	for ancestor := range registry.Lineage(process) {
+		_, nested := s.hooked.watchers.Load(ancestor)
+		run, isRoot := s.peers.root(ancestor)
+		if nested || isRoot && run == "" {
+			return false
+		}
+		if ancestor == s.peers.self.Supervisor {
+			return true
+		}
+	}
+	return false
+}
+
+// hear takes a hook's sign of life, or a nested supervisor's word that it watches.
+func (s *supervision) hear(conn net.Conn, req protocol.Request) error {
+	peer, err := registry.Peer(conn)
+	if err != nil || s.Agents == nil || !s.watches(peer) {
+		return err
+	}
+	if req.Watching {
+		s.hooked.watchers.Range(func(id, _ any) bool {
+			if !id.(procgroup.Identity).Alive() {
+				s.hooked.watchers.Delete(id)
+			}
+			return true
+		})
+		s.hooked.watchers.Store(peer, true)
+		return nil
+	}
+	host, err := hook.ParseHost(req.Hook)
+	if err != nil {
+		return err
+	}
+	s.hooked.watch.Heard(registry.Lineage(peer))
+	if _, told := s.hooked.told.LoadOrStore(host, true); !told {
+		s.tell(s.Agents.Gated(host))
+		if err := agents.CheckPolicy(host, s.Policy, s.Tool); err != nil {
+			s.tell(err.Error())
+		}
+	}
+	return nil
+}
+
+// tell passes a line to the user. A detached run has only its log for that.
+func (s *supervision) tell(line string) {
+	if s.Detach {
+		s.warn("%s", line)
+	} else {
+		s.guard.Put(protocol.Update{Notice: line})
+	}
+}
