@@ -53,6 +53,7 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 	if err := cfg.planHooks(ctx, p); err != nil {
 		return p, err
 	}
+	cfg.planEgress(p)
 	if err := cfg.confine(p); err != nil {
 		return p, err
 	}

@@ -37,7 +37,7 @@ var ownRights = sync.OnceValues(func() (own rights, err error) {
 	return own, errors.Join(err, unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &own.capabilities[0]))
 })
 
-// AsJob calls f with only the rights over files that a confined job has: those of
+// AsJob calls f with only the rights that a confined job has: those of
 // user, or if that is nil of this process, and no capability. Goroutines that f starts are not bound.
 func AsJob(user *syscall.Credential, f func() error) error {
 	own, err := ownRights()
@@ -53,7 +53,7 @@ func AsJob(user *syscall.Credential, f func() error) error {
 	defer func() {
 		err := own.set()
 		if err == nil && user != nil {
-			err = errors.Join(useFilesAs(own.Credential), own.set())
+			err = errors.Join(actAs(own.Credential), own.set())
 		}
 		if err != nil {
 			panic(fmt.Sprintf("a thread cannot have its rights back: %v", err))
@@ -61,7 +61,7 @@ func AsJob(user *syscall.Credential, f func() error) error {
 		runtime.UnlockOSThread()
 	}()
 	if user != nil {
-		err = useFilesAs(*user)
+		err = actAs(*user)
 	}
 	err = errors.Join(err, job.set())
 	if err != nil {
@@ -70,11 +70,20 @@ func AsJob(user *syscall.Credential, f func() error) error {
 	return f()
 }
 
-// useFilesAs changes this thread alone, which the functions of package syscall would not.
-func useFilesAs(user syscall.Credential) error {
+// actAs changes this thread alone, which the functions of package syscall would not.
+func actAs(user syscall.Credential) error {
 	_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(user.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(user.Groups))), 0)
 	if errno != 0 {
 		return errno
 	}
-	return errors.Join(unix.Setfsgid(int(user.Gid)), unix.Setfsuid(int(user.Uid)))
+	// A socket's peer is shown the real and effective ids. The saved one stays, as the way back.
+	const unchanged = ^uintptr(0)
+	_, _, errno = unix.RawSyscall(unix.SYS_SETRESGID, uintptr(user.Gid), uintptr(user.Gid), unchanged)
+	if errno == 0 {
+		_, _, errno = unix.RawSyscall(unix.SYS_SETRESUID, uintptr(user.Uid), uintptr(user.Uid), unchanged)
+	}
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -40,6 +40,9 @@ type Plan struct {
 	Detach                bool
 	LogDir                string
 
+	// AgentHosts are those that a confined job reaches without their being listed.
+	AgentHosts []string
+
 	Until                        Deadline
 	Grace, LeaseTTL, IdleTimeout time.Duration
 	Health                       Health

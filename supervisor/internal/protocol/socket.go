@@ -50,6 +50,7 @@ type Request struct {
 	Pending      bool // under Run
 	Run          string
 	ApprovalWait time.Duration // with Claim
+	Reach        *Reach        `json:",omitzero"`
 	// Confine says what confines the caller's descendants, besides all that confines itself.
 	Confine *confine.Spec `json:",omitzero"`
 }
@@ -61,6 +62,7 @@ type Reply struct {
 	Report  *outcome.Report
 	Parent  *ParentRun `json:"Enclosure"` // nil if the caller is not inside the run
 	Claimed admission.Claimed
+	Reached Reached `json:",omitzero"`
 	Stop    outcome.Stop
 	Serves  bool // the supervisor answers the system calls of the caller's tree
 	Held    bool

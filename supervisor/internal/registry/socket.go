@@ -83,7 +83,13 @@ func isSupervisor(conn net.Conn, socket string) bool {
 func trusted(uid int) bool { return uid == 0 || uid == os.Geteuid() }
 
 // Peer returns the process at the other end of conn.
-func Peer(conn net.Conn) (procgroup.Identity, error) { return askSocket(conn, identifyPeer) }
+func Peer(conn net.Conn) (procgroup.Identity, error) {
+	maker, err := askSocket(conn, identifyPeer)
+	if err != nil {
+		return maker, err
+	}
+	return behind(conn, maker)
+}
 
 // PeerUser returns the user at the other end of conn.
 func PeerUser(conn net.Conn) (int, error) { return askSocket(conn, peerUser) }

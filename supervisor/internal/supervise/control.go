@@ -86,6 +86,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		r.Stop, err = s.narrow(context.WithoutCancel(ctx), conn, gate, caller, req)
 	case req.Claim != nil:
 		r.Claimed, err = s.claimNested(ctx, conn, caller, *req.Claim, req.ApprovalWait)
+	case req.Reach != nil:
+		r.Reached, err = s.decideReach(ctx, caller, *req.Reach)
 	case req.Hold:
 		err = s.lendLock(ctx, conn, link, gate, caller)
 	case req.Run != caller:

@@ -53,6 +53,10 @@ func (p *peers) trace(conn net.Conn) (run string, descends bool) {
 	if err != nil {
 		return "", false
 	}
+	return p.traceProcess(peer)
+}
+
+func (p *peers) traceProcess(peer procgroup.Identity) (run string, descends bool) {
 	if run, found := p.root(peer); found {
 		return run, true
 	}

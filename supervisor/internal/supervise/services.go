@@ -24,7 +24,15 @@ type task = func(context.Context) error
 // listen opens each of the run's services, and adds their variables to the job's
 // environment. It returns the tasks of those that it opened, also with an error.
 func (s *supervision) listen() (tasks []task, err error) {
-	for _, open := range []func() (service, error){s.controlService, s.gateService, s.agentService, s.confineService, s.kernelService} {
+	services := []func() (service, error){
+		s.controlService,
+		s.gateService,
+		s.agentService,
+		s.confineService,
+		s.egressService,
+		s.kernelService,
+	}
+	for _, open := range services {
 		opened, err := open()
 		if err != nil {
 			return tasks, err

@@ -49,6 +49,7 @@ type supervision struct {
 	spared   sparedRuns
 	confined confinements
 	hooked   hooked
+	reached  memo[reachedHost]
 	stopped  latch
 	finished chan struct{} // closed when the loop has ended
 	// unusedAllow is the id of the call that allowed a start which has not happened yet.
