@@ -58,6 +58,9 @@ func (c *Config) planHooks(ctx context.Context, p *protocol.Plan) (err error) {
 		return nil
 	}
 	p.Agents, err = agents.NewSetup(p.Exec.Env, c.Dir, limited)
+	if err == nil {
+		p.Agents.Record = c.Policy.Record || p.Enclosing != "" && parentRecords(ctx)
+	}
 	host, _ := c.agent() // Validate has seen to the error
 	if err != nil || host == "" {
 		return err
@@ -91,4 +94,16 @@ func (c *Config) mayHavePolicy(ctx context.Context) bool {
 		return !errors.Is(err, admission.ErrNotFound)
 	}
 	return adopted.Parent != "" || !adopted.Policy.IsZero()
+}
+
+// parentRecords reports whether the enclosing run keeps its calls' outcomes, or may.
+func parentRecords(ctx context.Context) bool {
+	parent, _ := control.FindParentRun(ctx, admission.Paths{})
+	if parent == nil {
+		return true
+	}
+	client := parent.Client()
+	defer client.Close()
+	standing, err := client.Standing(ctx, parent.ID)
+	return err != nil || standing.Recorded
 }

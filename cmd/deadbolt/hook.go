@@ -45,7 +45,8 @@ func oneHost(_ *cobra.Command, args []string) error {
 }
 
 func newHookConfig() *cobra.Command {
-	return &cobra.Command{
+	var record bool
+	cmd := &cobra.Command{
 		Use:   "config claude|codex|gemini|cursor",
 		Short: "Print the settings that install the hook permanently",
 		Long: `Print the settings that install the hook permanently. Merge them into:
@@ -64,11 +65,20 @@ The agent's tool calls are then denied whenever it is not inside a run.`,
 			if err != nil {
 				return err
 			}
-			text, err := json.Marshal(hook.Host(args[0]).Settings(binary), json.Deterministic(true), jsontext.WithIndent("  "))
+			host := hook.Host(args[0])
+			settings := host.Settings(binary)
+			if record {
+				for event, groups := range host.AfterHooks(binary) {
+					settings["hooks"].(map[string]any)[event] = groups
+				}
+			}
+			text, err := json.Marshal(settings, json.Deterministic(true), jsontext.WithIndent("  "))
 			if err != nil {
 				return err
 			}
 			return say(cmd, "%s", text)
 		},
 	}
+	cmd.Flags().BoolVar(&record, "record", false, "add the hooks that report each call's outcome to a run with --record")
+	return cmd
 }

@@ -21,7 +21,7 @@ var allowedInside = []string{
 	// These only take authority away.
 	"spend", "kill", "halt", "pause", "clip", "action require", "action revoke", "credential revoke", "supervisor revoke",
 	// These only read.
-	"ps", "status", "wait", "logs", "report", "events", "export", "incident", "verify", "explain", "pending", "doctor",
+	"ps", "status", "wait", "logs", "report", "show", "events", "export", "incident", "verify", "explain", "pending", "doctor",
 	"credential list", "supervisor list",
 	// These use no store, or one of their own.
 	"action", "action inspect", "credential", "supervisor", "hook config", "drill", "manual", "version",

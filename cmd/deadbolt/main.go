@@ -49,7 +49,7 @@ func newRoot() *cobra.Command {
 		newExplain(), newPending(), newApprove(), newDeny(), newAction(), newConsole(), newServe(),
 		credentials{"credential", admission.RoleAdmission, "let a program ask for one run's admissions"}.newFamily(),
 		credentials{"supervisor", admission.RoleSupervisor, "let a program renew one supervised run"}.newFamily())
-	section("Read the evidence:", newReport(), newEvents(), newExport(), newIncident(), newVerify(), newPrune())
+	section("Read the evidence:", newReport(), newShow(), newEvents(), newExport(), newIncident(), newVerify(), newPrune())
 	addCommonChecks(root)
 	return root
 }

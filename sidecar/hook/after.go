@@ -18,8 +18,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
 )
 
-// AfterEvents returns what the host calls the moments after a tool has run.
-func (h Host) AfterEvents() []string {
+// afterEvents returns what the host calls the moments after a tool has run.
+func (h Host) afterEvents() []string {
 	switch h {
 	case Claude:
 		return []string{"PostToolUse", "PostToolUseFailure"}
@@ -31,7 +31,7 @@ func (h Host) AfterEvents() []string {
 	return []string{"postToolUse", "postToolUseFailure"}
 }
 
-// Finish reads one of the host's [Host.AfterEvents], and tells the gate how that
+// Finish reads an event that [Host.AfterHooks] asked for, and tells the gate how that
 // call ended. There is no answer, and an error must not reach the host as status
 // 2, which would take the tool's result from the model.
 func (h Hook) Finish(ctx context.Context, event io.Reader) error {
@@ -79,8 +79,8 @@ func readResult(host Host, r io.Reader) (admission.Result, error) {
 	switch {
 	case strings.EqualFold(event.Name, "PostToolUseFailure"):
 		result = failure(cmp.Or(scan.Text(event.Error), scan.Text(event.Message)))
-	case !strings.EqualFold(event.Name, host.AfterEvents()[0]):
-		return result, errors.New("the event is not " + host.Title() + "'s " + host.AfterEvents()[0])
+	case !strings.EqualFold(event.Name, host.afterEvents()[0]):
+		return result, errors.New("the event is not " + host.Title() + "'s " + host.afterEvents()[0])
 	case host == Codex:
 		result.Outcome = admission.Returned
 	case host == Gemini:

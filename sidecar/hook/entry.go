@@ -28,8 +28,7 @@ func (h Host) Args() []string {
 // path of the deadbolt binary. Status 2 with a reason is the one failure that
 // every host takes for a denial, so the shell turns any other into it.
 func (h Host) Command(binary string) string {
-	quoted := "'" + strings.ReplaceAll(binary, "'", `'\''`) + "'"
-	command := quoted + " " + strings.Join(h.Args(), " ") + " || { [ $? = 2 ] || echo 'DeadBolt denied: the hook failed.' >&2; exit 2; }"
+	command := quote(binary) + " " + strings.Join(h.Args(), " ") + " || { [ $? = 2 ] || echo 'DeadBolt denied: the hook failed.' >&2; exit 2; }"
 	if h == Gemini {
 		// The others can be told to block when the shell itself dies. This one
 		// must outlive the signal that stops a run.
@@ -54,4 +53,28 @@ func (h Host) Settings(binary string) map[string]any {
 	}
 	handler["type"] = "command"
 	return object{"hooks": object{h.eventName(): []object{{"matcher": "*", "hooks": []object{handler}}}}}
+}
+
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
+
+// AfterWord follows "hook" in the command that takes the events after a call.
+const AfterWord = "after"
+
+// AfterHooks returns, by event, the groups of hooks that tell the gate how each call
+// ended. They can block nothing, so their failure is hidden from the host.
+func (h Host) AfterHooks(binary string) map[string][]map[string]any {
+	handler := object{"command": quote(binary) + " hook " + AfterWord + " " + string(h) + " || true", "timeout": 60}
+	group := handler
+	if h != Cursor {
+		handler["type"] = "command"
+		group = object{"matcher": "*", "hooks": []object{handler}}
+	}
+	if h == Gemini {
+		handler["name"], handler["timeout"] = Name, 60_000
+	}
+	events := map[string][]object{}
+	for _, event := range h.afterEvents() {
+		events[event] = []object{group}
+	}
+	return events
 }

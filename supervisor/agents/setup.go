@@ -13,6 +13,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,6 +45,8 @@ type Setup struct {
 	CodexHome, GeminiHome string
 	// CodexConfig overrides keys of the user's config.toml. It maps a dotted key to a TOML value.
 	CodexConfig map[string]string
+	// Record adds the hooks that report how each call ended.
+	Record bool `json:",omitzero"`
 }
 
 const (
@@ -145,6 +148,9 @@ func (s *Setup) hooks(host hook.Host) map[string][]object {
 		events[event] = groups.([]object)
 	}
 	events["SessionStart"] = signOfLife(host, s.Binary)
+	if s.Record {
+		maps.Copy(events, host.AfterHooks(s.Binary))
+	}
 	return events
 }
 

@@ -36,6 +36,12 @@ func init() {
 		_, _ = io.Copy(io.Discard, os.Stdin) // or the host's write of the event may fail
 		greet(context.Background(), args[2])
 		os.Exit(0)
+	case args[1] == hook.AfterWord:
+		if err := (hook.Hook{Host: hook.Host(args[2]), Connect: connectHook}).Finish(context.Background(), os.Stdin); err != nil {
+			fmt.Fprintln(os.Stderr, "deadbolt: the call's outcome is not recorded:", err)
+			os.Exit(1)
+		}
+		os.Exit(0)
 	case args[1] == agents.SyncWord:
 		var s agents.Setup
 		if json.Unmarshal([]byte(args[2]), &s) != nil {

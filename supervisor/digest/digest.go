@@ -1,7 +1,8 @@
 // Package digest sums up what runs have done, with what needs an operator's
-// attention first. It is the whole of deadbolt report.
+// attention first. It is the whole of deadbolt report and deadbolt show.
 //
 // [Make] reads runs and their tallies, so its cost does not grow with the evidence.
+// [Tell] reads one run's records into a [Story], and [Story.Fold] fits that to a screen.
 package digest
 
 import (

@@ -1,0 +1,197 @@
+package digest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
+)
+
+// A Story is what one run and its descendants did. An agent wrote much of its
+// text, which may hold secrets: show it only to an operator, and only as text.
+type Story struct {
+	Run Run `json:"run"`
+	// Ending says how it ended, or that it has not, in words that follow its name.
+	Ending   string    `json:"ending"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Policies has the run's own, and then those of its ancestors, which bind it too.
+	Policies []RunPolicy `json:"policies"`
+	// Recorded is false if the run itself keeps no arguments. Pruned is true if its records are gone.
+	Recorded bool `json:"recorded"`
+	Pruned   bool `json:"pruned,omitzero"`
+
+	// These include the descendants'. Calls counts the allowed tool calls, and
+	// Denied the calls of any kind that were not let through.
+	Calls  int64           `json:"calls"`
+	Failed int64           `json:"failed"`
+	Denied int64           `json:"denied"`
+	Spend  admission.Money `json:"spend_usd"`
+	Bill   admission.Bill  `json:"bill"`
+
+	// These have the most frequent first. Files are those that a tool named: a command may change others.
+	Changed     []Mention `json:"files_changed"`
+	Read        []Mention `json:"files_read"`
+	Hosts       []Mention `json:"hosts"`
+	DeniedHosts []Mention `json:"hosts_denied"`
+	Programs    []Mention `json:"programs"`
+
+	Attention []Finding `json:"attention"`
+	Nested    []Run     `json:"nested"`
+	// Denials has the gate's counts. Unlisted is how many of those denials were
+	// only counted, and so are in no step.
+	Denials  []Denial `json:"denials"`
+	Unlisted int64    `json:"denials_unlisted,omitzero"`
+	Steps    []*Step  `json:"steps"`
+}
+
+// A RunPolicy is a policy and the run that has it.
+type RunPolicy struct {
+	Run    string        `json:"agent_id"`
+	Policy policy.Policy `json:"policy"`
+}
+
+// A Mention counts the steps that name one file, host or program.
+type Mention struct {
+	Name  string `json:"name"`
+	Count int64  `json:"count"`
+}
+
+// Tell returns the story of the run with that id. It reads all of its records.
+func Tell(ctx context.Context, gate *admission.Gate, id string) (*Story, error) {
+	t := newTeller(id)
+	if err := gate.Operator().Entries(ctx, id, t.add); err != nil {
+		return nil, err
+	}
+	// Read second, so that it knows of every run that the records name.
+	d, err := Make(ctx, gate, admission.Filter{Under: id})
+	if err != nil {
+		return nil, err
+	}
+	s := &Story{Pruned: !t.begun, Attention: d.Attention, Denials: d.Denials, Unlisted: max(0, d.Denied-t.denials), Steps: t.steps}
+	s.Bill.Models = d.Models
+	runs := map[string]Run{}
+	for _, run := range d.Runs {
+		runs[run.ID] = run
+		s.Bill.Metered, s.Bill.Gap = s.Bill.Metered || run.Metered, cmp.Or(s.Bill.Gap, run.Gap)
+		if run.ID != id {
+			s.Nested = append(s.Nested, run)
+		}
+	}
+	slices.SortStableFunc(s.Nested, func(a, b Run) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	s.Run, s.Ending = runs[id], Ending(runs[id])
+	if s.Bill.Metered && !s.Run.Metered {
+		s.Bill.Gap = cmp.Or(s.Bill.Gap, "the run's own model requests, outside its nested runs")
+	}
+	t.conclude(runs, d.Waiting)
+	s.count()
+	return s, s.readLimits(ctx, gate)
+}
+
+func (s *Story) readLimits(ctx context.Context, gate *admission.Gate) error {
+	run, err := gate.Run(ctx, s.Run.ID)
+	s.Calls, s.Spend = run.Calls, run.Spend
+	for err == nil {
+		if s.Deadline.IsZero() || !run.Deadline.IsZero() && run.Deadline.Before(s.Deadline) {
+			s.Deadline = run.Deadline
+		}
+		s.Policies, s.Recorded = append(s.Policies, RunPolicy{run.ID, run.Policy}), s.Recorded || run.Policy.Record
+		if run.Root == run.ID || run.Root == "" {
+			break
+		}
+		run, err = gate.Run(ctx, run.Parent)
+	}
+	return err
+}
+
+func (s *Story) count() {
+	changed, read, hosts, deniedHosts, programs := mentions{}, mentions{}, mentions{}, mentions{}, mentions{}
+	s.Denied = s.Unlisted
+	for _, step := range s.Steps {
+		switch {
+		case step.Status.Denial():
+			s.Denied++
+			deniedHosts.add(step.Dest)
+		case step.Status == Errored:
+			s.Failed++
+			hosts.add(step.Dest)
+		case step.Status.ran():
+			hosts.add(step.Dest)
+			if step.Kind == StartStep {
+				programs.add(step.Tool)
+			} else if step.changes {
+				changed.add(step.Files...)
+			} else {
+				read.add(step.Files...)
+			}
+		}
+	}
+	s.Changed, s.Read, s.Programs = changed.ranked(), read.ranked(), programs.ranked()
+	s.Hosts, s.DeniedHosts = hosts.ranked(), deniedHosts.ranked()
+}
+
+type mentions map[string]int64
+
+func (m mentions) add(names ...string) {
+	for _, name := range names {
+		if name != "" {
+			m[name]++
+		}
+	}
+}
+
+func (m mentions) ranked() []Mention {
+	list := make([]Mention, 0, len(m))
+	for name, count := range m {
+		list = append(list, Mention{name, count})
+	}
+	slices.SortFunc(list, func(a, b Mention) int { return cmp.Or(cmp.Compare(b.Count, a.Count), strings.Compare(a.Name, b.Name)) })
+	return list
+}
+
+// stops puts into words the reasons for which deadbolt ends a run.
+var stops = map[outcome.Reason]string{
+	outcome.Signalled:           "was stopped by a signal",
+	outcome.Killed:              "was killed",
+	outcome.Halted:              "was stopped by a halt",
+	outcome.Clipped:             "was stopped by a clip",
+	outcome.DeadlinePassed:      "was stopped at its deadline",
+	outcome.LeaseExpired:        "ran out of its lease",
+	outcome.Unhealthy:           "was stopped as unhealthy",
+	outcome.Idle:                "was stopped as idle",
+	outcome.Ungated:             "was stopped for an ungated agent",
+	outcome.LaunchFailed:        "did not start",
+	admission.ReasonRefused:     "did not start",
+	admission.ReasonParentEnded: "ended with its parent",
+}
+
+// Ending says how r ended, or that it has not, in printable words that follow its name.
+func Ending(r Run) string {
+	var report outcome.Report
+	if r.Report != nil {
+		report = *r.Report
+	}
+	switch {
+	case r.State == control.StateLost:
+		return "lost its supervisor"
+	case r.State == admission.StateUnreadable:
+		return "cannot be read"
+	case r.State == admission.StateActive:
+		return "is running"
+	case r.State == admission.StatePaused:
+		return "is paused"
+	case r.Reason != admission.ReasonCompleted:
+		stop := cmp.Or(stops[outcome.Reason(r.Reason)], "was stopped: "+strings.ReplaceAll(r.Reason, "_", " "))
+		return admission.Printable(stop + inBrackets(report.Detail))
+	case r.Report == nil:
+		return "ended"
+	}
+	status := *cmp.Or(report.CommandExitCode, &report.ExitCode)
+	return admission.Printable(fmt.Sprintf("exited with status %d%s", status, inBrackets(report.Signal)))
+}
