@@ -2,6 +2,7 @@ package agents
 
 import (
 	"cmp"
+	_ "embed"
 	"errors"
 	"path/filepath"
 	"runtime"
@@ -21,12 +22,16 @@ var claude = kind{
 	working: claudeIsWorking,
 }
 
+//go:embed claude_mod.js
+var claudeMod string
+
 // syncClaude passes the hook as a plugin.
 func (s *Setup) syncClaude() error {
 	plugin := s.Home(hook.Claude)
 	return errors.Join(
 		keep(filepath.Join(plugin, ".claude-plugin", "plugin.json"), compact(object{"name": hook.Name})),
-		keep(filepath.Join(plugin, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Claude)})),
+		keep(filepath.Join(plugin, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Claude), "modules": []string{"./mod.js"}})),
+		keep(filepath.Join(plugin, "hooks", "mod.js"), claudeMod),
 	)
 }
 
