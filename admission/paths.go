@@ -96,6 +96,15 @@ func PathsFromEnv() (Paths, error) {
 	return p, nil
 }
 
+// Files returns how the absolute path of each file of a local store begins.
+func (p Paths) Files() []string {
+	p, err := p.absolute()
+	if err != nil || p.Shared() {
+		return nil
+	}
+	return []string{p.DB, p.Events}
+}
+
 // CheckNew returns the reason, if it sees one, why Open could not make a local
 // store that does not exist yet. It changes no file.
 func (p Paths) CheckNew() error {

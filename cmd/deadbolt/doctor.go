@@ -59,6 +59,11 @@ func printDiagnosis(w io.Writer, d diagnosis) error {
 			fmt.Fprintf(out, "  %s\tavailable\n", c)
 		}
 	}
+	if d.CannotConfine == "" {
+		fmt.Fprintf(out, "--confine\tavailable: Landlock ABI %d, and seccomp\n", d.Landlock)
+	} else {
+		fmt.Fprintf(out, "--confine\tnot available: %s\n", admission.Printable(d.CannotConfine))
+	}
 	fmt.Fprintf(out, "runtime folder\t%s\n", findingText(d.Runtime))
 	fmt.Fprintf(out, "store\t%s\n", findingText(d.Store))
 	if d.InsideRun != "" {

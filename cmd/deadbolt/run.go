@@ -120,6 +120,7 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 	if err != nil {
 		notices = cmd.ErrOrStderr()
 	}
+	printConfinement(cmd.ErrOrStderr(), notices, report)
 	if err != nil || report.Reason != outcome.Completed || report.ProcessesStopped > 0 {
 		fmt.Fprintln(notices, "deadbolt:", report.Summary())
 	}

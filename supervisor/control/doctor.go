@@ -11,6 +11,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
 
@@ -21,10 +22,13 @@ type Diagnosis struct {
 	Proves      bool                  `json:"proves_stops"`
 	// Unavailable says why each other containment cannot be had.
 	Unavailable map[procgroup.Containment]string `json:"unavailable"`
-	Runtime     Finding                          `json:"runtime_folder"`
-	Store       Finding                          `json:"store"`
-	Halted      bool                             `json:"halted,omitzero"`
-	InsideRun   string                           `json:"inside_run,omitzero"`
+	// Landlock is the kernel's ABI, and CannotConfine why that or anything else rules out Confine.
+	Landlock      int     `json:"landlock_abi"`
+	CannotConfine string  `json:"cannot_confine,omitzero"`
+	Runtime       Finding `json:"runtime_folder"`
+	Store         Finding `json:"store"`
+	Halted        bool    `json:"halted,omitzero"`
+	InsideRun     string  `json:"inside_run,omitzero"`
 }
 
 // A Finding is about a place that runs need. An empty Problem means none.
@@ -49,11 +53,16 @@ func Diagnose(ctx context.Context) Diagnosis {
 			d.Containment, d.Proves = c, c != procgroup.Group
 		}
 	}
+	abi, err := confine.Available()
+	d.Landlock, d.CannotConfine = abi, problem(err)
 	parent, doubt := FindParentRun(ctx, admission.Paths{})
 	if parent != nil {
 		d.InsideRun = parent.ID
 	}
 	folder, err := registry.Check()
+	if confine.Inside() { // a nested run does without
+		err = nil
+	}
 	d.Runtime = Finding{Path: folder, Problem: problem(cmp.Or(err, doubt))}
 
 	store, parent, err := FindStore(ctx)

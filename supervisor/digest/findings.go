@@ -29,6 +29,7 @@ type Kind string
 // The kinds, the gravest first.
 const (
 	Unconfirmed    Kind = "unconfirmed"     // processes may be left
+	Changed        Kind = "changed"         // files that run outside a confinement changed during it
 	Halted         Kind = "halted"          // no run can start
 	OutcomeUnknown Kind = "outcome_unknown" // calls may or may not have taken effect
 	Unmetered      Kind = "unmetered"       // an agent went round the meter
@@ -41,7 +42,7 @@ const (
 	UnknownModel   Kind = "unknown_model"   // a price was guessed
 )
 
-var kinds = [...]Kind{Unconfirmed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel}
+var kinds = [...]Kind{Unconfirmed, Changed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel}
 
 func (k Kind) rank() int { return slices.Index(kinds[:], k) }
 
@@ -94,6 +95,9 @@ func (d *Digest) examine(r Run, run admission.Run) {
 	var report supervisor.Report
 	if r.Report != nil {
 		report = *r.Report
+	}
+	if len(report.Changed) > 0 {
+		note(Changed, "%s", report.Warning())
 	}
 	switch {
 	case r.EndedAt.IsZero():

@@ -48,6 +48,9 @@ type Report struct {
 	Name   string `json:"name,omitzero"`
 	Host   string `json:"host"`
 	Reason Reason `json:"reason"`
+	// Changed lists the files that changed while a confined job could write them, and
+	// that run outside it, such as git's hooks and the agents' settings.
+	Changed []string `json:"changed,omitempty"`
 	// Detail adds to Reason, for people.
 	Detail string `json:"detail,omitzero"`
 	// ExitCode is the status that deadbolt run exits with.
@@ -68,10 +71,17 @@ type Report struct {
 	StoppingAt time.Time `json:"stopping_at,omitzero"`
 	EndedAt    time.Time `json:"ended_at"`
 
-	OnStop          *OnStop `json:"on_stop,omitzero"`
-	LogBytesDropped int64   `json:"log_bytes_dropped,omitzero"`
+	Confinement     *Confinement `json:"confinement,omitzero"`
+	OnStop          *OnStop      `json:"on_stop,omitzero"`
+	LogBytesDropped int64        `json:"log_bytes_dropped,omitzero"`
 	// Errors lists what went wrong around the stop, such as a failure to record it.
 	Errors []string `json:"errors,omitempty"`
+}
+
+// Confinement says where a confined job could write, and what it could not read.
+type Confinement struct {
+	Writable []string `json:"writable"`
+	Hidden   []string `json:"hidden"`
 }
 
 // A Survivor is a process that could not be stopped.

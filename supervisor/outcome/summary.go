@@ -32,3 +32,12 @@ func (r Report) Summary() string {
 	}
 	return line + "; there is no proof that none is left"
 }
+
+// Warning says in one printable line what Changed holds, or is empty.
+func (r Report) Warning() string {
+	if len(r.Changed) == 0 {
+		return ""
+	}
+	return "review these before anything runs them outside the confinement, as they changed: " +
+		admission.Printable(strings.Join(r.Changed, ", "))
+}

@@ -64,6 +64,7 @@ func runOnStop(ctx context.Context, p *protocol.Plan, report outcome.Report) err
 
 // Tidy removes the run's temporary files, and writes the report file.
 func Tidy(p *protocol.Plan, report *outcome.Report) {
+	protocol.AddError(report, "the job's temporary folder is left", removeTemp(p))
 	protocol.AddError(report, "the report is not written", writeReport(p, *report))
 }
 

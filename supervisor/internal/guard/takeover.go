@@ -41,6 +41,7 @@ func (g *guard) takeOver() {
 		p.DiscardInput()
 		rec.CloseGate(end)
 		protocol.AddStop(&report, tree.Handle().Containment, tree.Stop(context.Background(), end.Grace(p.Grace)))
+		cleanup.Review(p, &report)
 		rec.Conclude(&report, end)
 		cleanup.AfterStop(context.Background(), p, &report, rec)
 	}

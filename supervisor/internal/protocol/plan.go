@@ -9,6 +9,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/places"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -57,6 +58,8 @@ type Plan struct {
 	OnStopTimeout time.Duration
 	// Temp is a confined job's temporary folder, which is removed at the end.
 	Temp string
+	// Watch knows the files that a confined job can change, and that run outside it.
+	Watch *places.Watch
 	// OperatorEnv is the environment of OnStop and OnRequest.
 	OperatorEnv []string
 	Report      *os.File `json:"-"`

@@ -26,10 +26,12 @@ type folder struct {
 }
 
 // private is this user's folder.
-func private() folder {
-	uid := os.Geteuid()
-	return folder{"/tmp/deadbolt-" + strconv.Itoa(uid), uid, 0o700}
-}
+func private() folder { return folderOf(os.Geteuid()) }
+
+func folderOf(uid int) folder { return folder{"/tmp/deadbolt-" + strconv.Itoa(uid), uid, 0o700} }
+
+// Folders returns those that a job of the given user must not change.
+func Folders(uid int) []string { return []string{private().path, folderOf(uid).path, lent().path} }
 
 // lent holds the sockets of the runs that root starts as other users. Each
 // socket is open to its one user.

@@ -52,9 +52,9 @@ func (s *supervision) agentService() (hooks service, err error) {
 	return hooks, nil
 }
 
-// syncAgents mends the hook's folder and saves back from it, as the job's user.
+// syncAgents mends the hook's folder and saves back from it, as the job.
 func (s *supervision) syncAgents() error {
-	if s.Exec.User == nil {
+	if s.Exec.User == nil && s.Confinement() == nil {
 		return s.Agents.Sync()
 	}
 	complaints, output, err := os.Pipe()

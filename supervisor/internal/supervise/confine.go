@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
@@ -20,7 +21,7 @@ import (
 // confinements holds those of nested runs, by their supervisors.
 type confinements struct {
 	mu    sync.Mutex
-	specs map[procgroup.Identity][]*confine.Spec
+	specs map[procgroup.Identity]*confine.Spec
 }
 
 // confineService sees to it that a supervisor answers the calls that Landlock does not guard.
@@ -69,10 +70,10 @@ func (s *supervision) noteConfinement(conn net.Conn, spec *confine.Spec) (serves
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.specs == nil {
-		c.specs = map[procgroup.Identity][]*confine.Spec{}
+		c.specs = map[procgroup.Identity]*confine.Spec{}
 	}
-	maps.DeleteFunc(c.specs, func(id procgroup.Identity, _ []*confine.Spec) bool { return !id.Alive() })
-	c.specs[peer] = append(c.specs[peer], spec)
+	maps.DeleteFunc(c.specs, func(id procgroup.Identity, _ *confine.Spec) bool { return !id.Alive() })
+	c.specs[peer] = spec
 	return s.Confinement() != nil && !confine.Inside(), nil
 }
 
@@ -97,15 +98,17 @@ func (s *supervision) confinedUnder(pid int) (specs []*confine.Spec, top procgro
 	caller, _ := procgroup.Identify(pid) // if it is gone, the trail is lost
 	traced := false
 	for id := range caller.Ancestors() {
-		if nested[id] != nil && top == s.peers.self.Supervisor {
+		traced = traced || id == s.peers.self.Supervisor
+		if nested[id] == nil {
+			continue
+		}
+		specs = append(specs, nested[id])
+		if top == s.peers.self.Supervisor {
 			top = id
 		}
-		specs, traced = append(specs, nested[id]...), traced || id == s.peers.self.Supervisor
 	}
 	if !traced { // as when a parent exits meanwhile, so it could be under any of them
-		for _, more := range nested {
-			specs = append(specs, more...)
-		}
+		specs = slices.AppendSeq(specs, maps.Values(nested))
 	}
 	return specs, top
 }

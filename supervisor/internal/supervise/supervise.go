@@ -246,12 +246,19 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 		report.LogBytesDropped = s.log.Close()
 	}
 	s.peers.record.Release()
+	saveBack := func() { protocol.AddError(&report, "what an agent saved is not in its own home yet", s.mendAgents()) }
+	if s.Confinement() != nil { // its report must tell of the settings among that
+		saveBack()
+		cleanup.Review(s.Plan, &report)
+	}
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
 	if s.OnStop != "" || s.Agents != nil {
 		s.guard.Put(protocol.Update{Stopped: new(report)}) // a copy, as it is sent while they run
 	}
-	protocol.AddError(&report, "what an agent saved is not in its own home yet", s.mendAgents())
+	if s.Confinement() == nil {
+		saveBack()
+	}
 	cleanup.AfterStop(s.cleaning, s.Plan, &report, s.recorder)
 	s.post(event{kind: finished, report: report})
 }

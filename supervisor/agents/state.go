@@ -1,0 +1,82 @@
+package agents
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+)
+
+const claudeHomeVariable = "CLAUDE_CONFIG_DIR"
+
+// State says where an agent keeps its logins and sessions, for a confinement to allow.
+type State struct {
+	Host hook.Host
+	// Dir is the folder that the agent must be able to write to.
+	Dir string
+	// Login is the file in it that holds its secrets.
+	Login string
+	// Settings are those in it that make the agent run something.
+	Settings []string
+}
+
+// States returns the state of each agent, for a job with that environment and working folder.
+func States(env []string, dir string) []State {
+	job := launch{env: env, dir: dir}
+	codex, gemini := job.home(codexHomeVariable, ".codex"), job.home(geminiHomeVariable)
+	// Inside another run, the variables name that run's stand-ins.
+	if outer := setupAround(codex); outer != nil {
+		codex = outer.CodexHome
+	}
+	if outer := setupAround(gemini); outer != nil {
+		gemini = outer.GeminiHome
+	}
+	state := func(host hook.Host, dir, login, settings string) State {
+		s := State{Host: host, Dir: dir, Login: filepath.Join(dir, login)}
+		for name := range strings.FieldsSeq(settings) {
+			s.Settings = append(s.Settings, filepath.Join(dir, name))
+		}
+		return s
+	}
+	return []State{
+		state(hook.Claude, job.home(claudeHomeVariable, ".claude"), ".credentials.json",
+			"settings.json settings.local.json .claude.json hooks commands agents skills local plugins/installed_plugins.json plugins/cache"),
+		state(hook.Codex, codex, "auth.json", "config.toml hooks.json .env rules packages"),
+		state(hook.Gemini, filepath.Join(gemini, geminiDir), "oauth_creds.json", "settings.json .env extensions policies commands"),
+	}
+}
+
+// Confine readies the state for a job that can write only to Dir and to temp, and
+// returns variables for it. Call it with the job's rights.
+//
+// Claude Code saves ~/.claude.json through temporary files and locks in the home
+// itself. So it is pointed to a copy in its own folder, which is renewed whenever the
+// original is newer. Nothing is copied back, as that file can name commands to run.
+func (s State) Confine(env []string, temp string) (variables []string, err error) {
+	if s.Host != hook.Claude {
+		return nil, nil
+	}
+	variables = []string{"CLAUDE_CODE_TMPDIR=" + temp}
+	if (launch{env: env}).getenv(claudeHomeVariable) != "" {
+		return variables, nil
+	}
+	original, copied := s.Dir+".json", filepath.Join(s.Dir, ".claude.json")
+	if !isNewer(copied, original) {
+		source, openErr := os.Open(original)
+		if openErr == nil {
+			err = errors.Join(replace(copied, source, 0o600), source.Close())
+		}
+	}
+	return append(variables, claudeHomeVariable+"="+s.Dir), err
+}
+
+// Confine moves the setup to a root that only confined runs share, since they can write
+// to it. Its Sync must then be confined too, or it would carry a job's files anywhere.
+func (s *Setup) Confine() {
+	const confined = rootName + "-confined"
+	if filepath.Base(filepath.Dir(s.Root)) != confined {
+		s.Root = filepath.Join(filepath.Dir(s.Root), confined, rootName)
+	}
+}
