@@ -31,13 +31,7 @@ func codexOff(l launch) string {
 	if at := slices.IndexFunc(l.values("--disable"), isHooksFeature); at >= 0 {
 		return "--disable hooks"
 	}
-	overrides := l.values("-c", "--config")
-	for _, arg := range l.args {
-		if joined, ok := strings.CutPrefix(arg, "-c"); ok {
-			overrides = append(overrides, joined)
-		}
-	}
-	for _, override := range overrides {
+	for _, override := range codexOverrides(l) {
 		if turnsHooksOff("", override) {
 			return "-c " + override
 		}

@@ -43,7 +43,7 @@ func (s *Setup) syncCodex() error {
 	}
 	dir := resolved(home.dir)
 	var trust string
-	err := s.derive(codexHooks, func(own string) (merged string) {
+	err := home.derive(codexHooks, func(own string) (merged string) {
 		merged, trust = s.mergeCodexHooks(own, filepath.Join(dir, codexHooks))
 		return merged
 	}, func(edited string) (string, bool) { return edited, !strings.Contains(edited, " hook "+AliveWord+" ") })
@@ -52,8 +52,11 @@ func (s *Setup) syncCodex() error {
 	rekey := func(from, to string) *strings.Replacer {
 		return strings.NewReplacer(from+"/"+codexConfig+":", to+"/"+codexConfig+":", from+"/"+codexHooks+":", to+"/"+codexHooks+":")
 	}
-	return errors.Join(err, s.derive(codexConfig,
-		func(own string) string { return override(rekey(s.CodexHome, dir).Replace(own), s.CodexConfig, trust) },
+	return errors.Join(err, home.derive(codexConfig,
+		func(own string) string {
+			text, values := s.Meter.applyToCodex(rekey(s.CodexHome, dir).Replace(own), s.CodexConfig)
+			return override(text, values, trust)
+		},
 		func(edited string) (string, bool) {
 			return rekey(dir, s.CodexHome).Replace(withoutOverrides(edited)), true
 		},
@@ -66,12 +69,12 @@ func (s *Setup) Stale(since time.Time) bool {
 	return err == nil && !info.ModTime().Before(since)
 }
 
-// derive keeps a file of Codex's stand-in equal to apply(the user's). If the job has
+// derive keeps a file of a stand-in equal to apply(the user's). If the job has
 // edited it, undo first gives the user's new text. Where both have changed, the user's
 // file stays and the job's version is kept beside it.
-func (s *Setup) derive(name string, apply func(string) string, undo func(string) (string, bool)) error {
-	own, derived := filepath.Join(s.CodexHome, name), filepath.Join(s.Home(hook.Codex), name)
-	last := filepath.Join(s.Dir(), "last-"+name) // what we wrote, by which edits show
+func (s standIn) derive(name string, apply func(string) string, undo func(string) (string, bool)) error {
+	own, derived := filepath.Join(s.home, name), filepath.Join(s.dir, name)
+	last := filepath.Join(s.dir, "..", "last-"+filepath.Base(name)) // what we wrote, by which edits show
 	source, current, written := readSmall(own), readSmall(derived), readSmall(last)
 	wanted := apply(source)
 	if current != "" && current != written && current != wanted {

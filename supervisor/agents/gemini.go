@@ -20,8 +20,9 @@ var gemini = kind{
 }
 
 const (
-	geminiDir       = ".gemini"
-	geminiExtension = ".gemini/extensions/" + hook.Name
+	geminiDir          = ".gemini"
+	geminiSettingsFile = ".gemini/settings.json"
+	geminiExtension    = ".gemini/extensions/" + hook.Name
 )
 
 // syncGemini passes the hook as an extension, which unlike a hook in the settings
@@ -29,10 +30,18 @@ const (
 func (s *Setup) syncGemini() error {
 	home := standIn{
 		dir: s.Home(hook.Gemini), home: s.GeminiHome, ours: []string{geminiExtension},
-		expected: []string{".gemini/settings.json", ".gemini/.env", ".gemini/oauth_creds.json", ".gemini/GEMINI.md"},
+		expected: []string{geminiSettingsFile, ".gemini/.env", ".gemini/oauth_creds.json", ".gemini/GEMINI.md"},
+	}
+	var err error
+	if s.Meter != nil && s.Meter.GeminiKey {
+		home.ours = append(home.ours, geminiSettingsFile)
+		err = home.derive(geminiSettingsFile, withKeyAuth, func(edited string) (string, bool) { return withoutKeyAuth(edited), true })
+	}
+	if s.NoHook {
+		return errors.Join(err, home.sync("."))
 	}
 	extension := filepath.Join(home.dir, geminiExtension)
-	return errors.Join(
+	return errors.Join(err,
 		keep(filepath.Join(extension, "gemini-extension.json"), compact(object{"name": hook.Name, "version": "1.0.0"})),
 		keep(filepath.Join(extension, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Gemini)})),
 		home.sync("."),
@@ -79,12 +88,7 @@ func geminiOff(l launch) string {
 		return "the flag --sandbox"
 	}
 
-	system := "/etc/gemini-cli/settings.json"
-	if runtime.GOOS == "darwin" {
-		system = "/Library/Application Support/GeminiCli/settings.json"
-	}
-	system = cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), system)
-	defaults := cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(system), "system-defaults.json"))
+	system, defaults := geminiSystemFiles(l)
 	files, folders := []string{system, defaults}, []string{home, "."}
 	if l.shortFlag('w') || l.flag("--worktree") != "" {
 		folders = append(folders, l.repositoryRoots()...) // of which the session gets a copy
@@ -98,6 +102,16 @@ func geminiOff(l launch) string {
 		}
 	}
 	return ""
+}
+
+func geminiSystemFiles(l launch) (system, defaults string) {
+	system = "/etc/gemini-cli/settings.json"
+	if runtime.GOOS == "darwin" {
+		system = "/Library/Application Support/GeminiCli/settings.json"
+	}
+	system = cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), system)
+	defaults = cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(system), "system-defaults.json"))
+	return system, defaults
 }
 
 // onPath reports whether Node would find a program for the agent.

@@ -45,6 +45,9 @@ type Setup struct {
 	CodexHome, GeminiHome string
 	// CodexConfig overrides keys of the user's config.toml. It maps a dotted key to a TOML value.
 	CodexConfig map[string]string
+	// Meter, if set, sends the agents to the run's model meter. With NoHook they are given nothing else.
+	Meter  *Meter `json:",omitzero"`
+	NoHook bool   `json:",omitzero"`
 	// Record adds the hooks that report how each call ended.
 	Record bool `json:",omitzero"`
 }
@@ -75,7 +78,7 @@ func NewSetup(env []string, dir string, limited bool) (*Setup, error) {
 	}
 	// Inside another run, the variables name that run's stand-ins.
 	if outer := setupAround(s.CodexHome); outer != nil {
-		s.CodexHome, s.Root = outer.CodexHome, outer.Root
+		s.CodexHome, s.Root, s.Meter = outer.CodexHome, outer.Root, outer.Meter
 	}
 	if outer := setupAround(s.GeminiHome); outer != nil {
 		s.GeminiHome, s.Root = outer.GeminiHome, outer.Root
@@ -107,13 +110,16 @@ func (s *Setup) Home(host hook.Host) string { return filepath.Join(s.Dir(), stri
 func (s *Setup) Variables(env []string) []string {
 	job := launch{env: env}
 	plugins := slices.DeleteFunc(filepath.SplitList(job.getenv(claudePluginsVariable)), isOurs)
-	return []string{
-		claudePluginsVariable + "=" + strings.Join(append(plugins, s.Home(hook.Claude)), ":"),
-		"CLAUDE_CODE_DISABLE_AGENT_VIEW=1", // its background sessions belong to a daemon outside the run
-		codexHomeVariable + "=" + s.Home(hook.Codex),
-		"CODEX_SQLITE_HOME=" + cmp.Or(job.getenv("CODEX_SQLITE_HOME"), s.CodexHome), // a live database cannot be saved back
-		geminiHomeVariable + "=" + s.Home(hook.Gemini),
+	variables := s.meterVariables(job)
+	if !s.NoHook {
+		variables = append(variables, claudePluginsVariable+"="+strings.Join(append(plugins, s.Home(hook.Claude)), ":"))
 	}
+	return append(variables,
+		"CLAUDE_CODE_DISABLE_AGENT_VIEW=1", // its background sessions belong to a daemon outside the run
+		codexHomeVariable+"="+s.Home(hook.Codex),
+		"CODEX_SQLITE_HOME="+cmp.Or(job.getenv("CODEX_SQLITE_HOME"), s.CodexHome), // a live database cannot be saved back
+		geminiHomeVariable+"="+s.Home(hook.Gemini),
+	)
 }
 
 // Sync makes or mends the folder, and moves to the user's homes whatever the agents
@@ -135,7 +141,7 @@ func (s *Setup) Sync() error {
 		}
 		time.Sleep(lockPause)
 	}
-	return errors.Join(keep(filepath.Join(dir, setupFile), compact(s)), s.syncClaude(), s.syncCodex(), s.syncGemini())
+	return errors.Join(keep(filepath.Join(dir, setupFile), compact(s)), s.syncClaude(), s.syncCodex(), s.syncGemini(), s.syncShims())
 }
 
 // SyncCommand returns a command that calls Sync.
@@ -144,6 +150,9 @@ func (s *Setup) SyncCommand() []string { return []string{s.Binary, "hook", SyncW
 // hooks returns the groups of hooks that a host is given, by event.
 func (s *Setup) hooks(host hook.Host) map[string][]object {
 	events := map[string][]object{}
+	if s.NoHook {
+		return events
+	}
 	for event, groups := range host.Settings(s.Binary)["hooks"].(object) {
 		events[event] = groups.([]object)
 	}

@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -30,6 +31,9 @@ type Watch struct {
 	Inside func(procgroup.Identity) bool
 	// Busy, if set, is called at each look that finds any new process on the host.
 	Busy func()
+	// Meter, if set, is one that every agent must use. With NoHook, nothing else is asked of them.
+	Meter  *Meter
+	NoHook bool
 
 	mu     sync.Mutex
 	agents map[procgroup.Identity]*agent
@@ -43,16 +47,29 @@ type agent struct {
 }
 
 // Heard notes that a hook has called from below the given processes, nearest first. It
-// vouches for the nearest agent alone, since one agent may start another.
-func (w *Watch) Heard(lineage iter.Seq[procgroup.Identity]) {
+// vouches for the nearest agent alone, since one agent may start another. It returns
+// an [*UnmeteredError] if that agent, which waits for its hook, goes round the meter.
+func (w *Watch) Heard(lineage iter.Seq[procgroup.Identity], hookEnv []string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for id := range lineage {
-		if recognize(id.Program()) != "" {
+		p := id.Program()
+		if host := recognize(p); host != "" {
 			w.note(id, &agent{heard: true})
-			return
+			return cmp.Or(w.checkMeter(host, p), w.Meter.checkHook(host, hookEnv))
 		}
 	}
+	return nil
+}
+
+func (w *Watch) checkMeter(host hook.Host, p procgroup.Program) error {
+	if w.Meter == nil {
+		return nil
+	}
+	if p.Env == nil {
+		p.Env = w.Env
+	}
+	return w.Meter.check(host, p)
 }
 
 func (w *Watch) note(id procgroup.Identity, a *agent) {
@@ -67,7 +84,8 @@ func (w *Watch) note(id procgroup.Identity, a *agent) {
 	w.agents[id] = a
 }
 
-// Run returns an [*OffError] for the first agent that has no live hook, or nil when ctx ends.
+// Run returns an [*OffError] for the first agent that has no live hook, an [*UnmeteredError]
+// for one that goes round the meter, or nil when ctx ends.
 func (w *Watch) Run(ctx context.Context) error {
 	var arrivals procgroup.Arrivals
 	timer := time.NewTimer(slowPace)
@@ -148,11 +166,15 @@ func (w *Watch) judge(id procgroup.Identity) error {
 	if !l.isSession(host) {
 		return nil
 	}
+	if w.NoHook {
+		w.note(id, &agent{heard: true})
+		return w.checkMeter(host, p)
+	}
 	if cause := kinds[host].lacks(l); cause != "" {
 		return &OffError{host, cause}
 	}
 	w.note(id, &agent{host: host, launch: l})
-	return Check(host, p)
+	return cmp.Or(Check(host, p), w.checkMeter(host, p))
 }
 
 func parentOf(id procgroup.Identity) procgroup.Identity {

@@ -27,7 +27,8 @@ const (
 	LeaseExpired   Reason = "lease_expired"
 	Unhealthy      Reason = "unhealthy"
 	Idle           Reason = "idle"
-	Ungated        Reason = "ungated" // a coding agent in the tree had no live hook
+	Ungated        Reason = "ungated"   // a coding agent in the tree had no live hook
+	Unmetered      Reason = "unmetered" // or went round the model meter
 	GuardLost      Reason = "guard_lost"
 	SupervisorLost Reason = "supervisor_lost"
 	LaunchFailed   Reason = "launch_failed"

@@ -44,6 +44,7 @@ func (s *supervision) agentService() (hooks service, err error) {
 		hooks.variables = s.Agents.Variables(s.Exec.Env)
 	}
 	s.hooked.watch.Env, s.hooked.watch.Inside = protocol.SetEnv(s.Exec.Env, hooks.variables...), s.watches
+	s.hooked.watch.Meter, s.hooked.watch.NoHook = s.Agents.Meter, !s.NeedHooks
 	hooks.serve = s.watchAgents
 	if s.NeedHooks && s.Enclosing != "" {
 		// If this fails, the enclosing run is stopped along with this one.
@@ -81,7 +82,7 @@ func (s *supervision) mendAgents() error {
 }
 
 func (s *supervision) watchAgents(context.Context) error {
-	if !s.NeedHooks {
+	if !s.NeedHooks && s.Agents.Meter == nil {
 		return nil
 	}
 	synced := time.Now()
@@ -100,9 +101,17 @@ func (s *supervision) watchAgents(context.Context) error {
 	if off, ok := errors.AsType[*agents.OffError](err); ok && s.hooked.missing != nil {
 		off.Cause = fmt.Sprintf("a folder that could not be made (%v; XDG_STATE_HOME says where)", s.hooked.missing)
 	}
-	// A grace would give it the time for a call.
-	s.post(event{kind: stopOrdered, end: protocol.Ending{Reason: outcome.Ungated, Detail: err.Error() + protocol.UngatedAdvice, Now: true}})
+	s.stopAgent(err)
 	return nil
+}
+
+// stopAgent ends the run at once for what the watch has found. A grace would give the agent the time for a call.
+func (s *supervision) stopAgent(found error) {
+	end := protocol.Ending{Reason: outcome.Ungated, Detail: found.Error() + protocol.UngatedAdvice, Now: true}
+	if errors.As(found, new(*agents.UnmeteredError)) {
+		end.Reason, end.Detail = outcome.Unmetered, found.Error()+agents.UnmeteredAdvice
+	}
+	s.post(event{kind: stopOrdered, end: end})
 }
 
 // watches reports whether a process is in this run, and in no nested run that has a watch of its own.
@@ -140,7 +149,11 @@ func (s *supervision) hear(conn net.Conn, req protocol.Request) error {
 	if err != nil {
 		return err
 	}
-	s.hooked.watch.Heard(registry.Lineage(peer))
+	if err := s.hooked.watch.Heard(registry.Lineage(peer), peer.Program().Env); err != nil {
+		s.stopAgent(err)
+		<-s.stopped.set // the agent sends nothing while it waits for its hook
+		return nil
+	}
 	if _, told := s.hooked.told.LoadOrStore(host, true); !told {
 		s.tell(s.Agents.Gated(host))
 		if err := agents.CheckPolicy(host, s.Policy, s.Tool); err != nil {

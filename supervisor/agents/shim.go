@@ -1,0 +1,78 @@
+package agents
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
+)
+
+// RedirectWord follows "hook" in the command of a shim.
+const RedirectWord = "redirect"
+
+func (s *Setup) shimDir() string { return filepath.Join(s.Dir(), "bin") }
+
+// Shim returns a command that starts a host's program, given after it with its
+// arguments, so that it uses the meter. A bare name is looked for on PATH.
+func (s *Setup) Shim(host hook.Host) []string {
+	return []string{s.Binary, "hook", RedirectWord, string(host), s.shimDir()}
+}
+
+func (s *Setup) syncShims() (err error) {
+	if s.Meter == nil {
+		return nil
+	}
+	for _, host := range s.Meter.Shims {
+		script := "#!/bin/sh\nexec"
+		for _, word := range append(s.Shim(host), string(host)) {
+			script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+		script += ` "$@"` + "\n"
+		if path := filepath.Join(s.shimDir(), string(host)); readSmall(path) != script {
+			err = errors.Join(err, replace(path, strings.NewReader(script), 0o700))
+		}
+	}
+	return err
+}
+
+// findAgent returns the file that a host's name stands for on PATH, shims aside, or "".
+func (l launch) findAgent(host hook.Host) string {
+	for _, dir := range filepath.SplitList(l.getenv("PATH")) {
+		file := l.path(dir, string(host))
+		info, err := os.Stat(file)
+		if err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && !isOurs(dir) {
+			return file
+		}
+	}
+	return ""
+}
+
+// RunShim takes what follows RedirectWord in [Setup.Shim], and becomes the agent.
+// It returns only with the status of a shell that cannot start a command.
+func RunShim(args []string, route Router) int {
+	const cannotStart, notFound = 126, 127
+	fail := func(status int, format string, args ...any) int {
+		fmt.Fprintf(os.Stderr, "deadbolt: "+format+"\n", args...)
+		return status
+	}
+	host, s, file := hook.Host(args[0]), setupAround(args[1]), args[2]
+	if s == nil || s.Meter == nil {
+		return fail(cannotStart, "%s is not started, since %s has been damaged", host.Title(), filepath.Dir(args[1]))
+	}
+	if !strings.Contains(file, "/") {
+		file = launch{env: os.Environ()}.findAgent(host)
+	}
+	if file == "" {
+		return fail(notFound, "%s is not on PATH", host)
+	}
+	p, err := s.redirect(host, procgroup.Program{Args: append([]string{file}, args[3:]...), Env: os.Environ()}, route)
+	if err != nil {
+		return fail(cannotStart, "%v%s", err, UnmeteredAdvice)
+	}
+	return fail(cannotStart, "start %s: %v", file, syscall.Exec(file, p.Args, p.Env))
+}
