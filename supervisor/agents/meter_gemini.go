@@ -152,7 +152,8 @@ func withKeyAuth(text string) string {
 		for _, at := range regexp.MustCompile(opening).FindAllStringIndex(text, -1) {
 			for _, comma := range []string{",", ""} {
 				changed := text[:at[1]] + member + comma + text[at[1]:]
-				if parseSettings("", []byte(changed)).get(geminiAuthSetting) != nil {
+				parsed := parseSettings("", []byte(changed))
+				if parsed.unknown == "" && parsed.get(geminiAuthSetting) != nil {
 					return changed
 				}
 			}
