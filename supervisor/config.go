@@ -74,6 +74,10 @@ type Config struct {
 	// Labels let operators select runs. A child run inherits its parent's.
 	Labels map[string]string
 	Policy admission.Policy
+	// Meter says whether requests to language models are charged to the run.
+	Meter Metering
+	// ModelPrices names a JSON file of prices that come before the meter's own.
+	ModelPrices string
 	// Tool, if set, is what each start of the command must be admitted as. Clipping
 	// it stops the run.
 	Tool string
@@ -170,7 +174,7 @@ func (c *Config) complete() {
 // Validate refuses what is malformed, and what would be without effect. It looks
 // at no store, and [Start] calls it too.
 func (c Config) Validate() error {
-	if err := cmp.Or(c.checkAgent(), c.checkDurations(), c.checkConfinement()); err != nil {
+	if err := cmp.Or(c.checkAgent(), c.checkDurations(), c.checkConfinement(), c.checkMeter()); err != nil {
 		return err
 	}
 	switch {

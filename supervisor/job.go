@@ -68,6 +68,7 @@ func Start(ctx context.Context, cfg Config) (*Job, error) {
 	p, err := makePlan(ctx, cfg, tty)
 	if err != nil {
 		tty.Close()
+		p.Meter.Close()
 		cleanup.Abandon(p, err)
 		return nil, err
 	}
@@ -142,6 +143,7 @@ func (j *Job) send(o protocol.Order) {
 func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan protocol.Update) {
 	defer close(j.done)
 	defer tty.Close()
+	defer j.plan.Meter.Close()
 	markStopping := sync.OnceFunc(func() { close(j.stopping) })
 	defer markStopping()
 	relay := newRelay(j, tty)

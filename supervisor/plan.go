@@ -50,6 +50,9 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		return p, err
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), User: credential, Containment: cfg.Containment}
+	if err := cfg.planMeter(ctx, p); err != nil {
+		return p, err
+	}
 	if err := cfg.planHooks(ctx, p); err != nil {
 		return p, err
 	}
@@ -79,7 +82,7 @@ func findStore(ctx context.Context, p *protocol.Plan) error {
 		return err
 	}
 	if parent != nil {
-		p.Enclosing, p.StoreKey, p.Shared = parent.Socket, parent.StoreKey, parent.Shared
+		p.Enclosing, p.StoreKey, p.Shared, p.InsideMetered = parent.Socket, parent.StoreKey, parent.Shared, parent.Metered
 		p.Store = cmp.Or(parent.Store, p.Store)
 	} else {
 		p.StoreKey, p.Shared = p.Store.Key(), p.Store.Shared()

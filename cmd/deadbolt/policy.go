@@ -33,7 +33,13 @@ one rule each, and those given replace the run's own; --deny '' leaves none.`,
 	check := addPolicyFlags(cmd.Flags(), &p)
 	cmd.Flags().StringVar(&p.CommandCheck, "command-check", "", "give `hook` to apply rules on programs to the run's shell calls")
 	withRun(cmd, func(gate *admission.Gate, id string) error {
-		set := func(ctx context.Context, id string) error { return gate.SetPolicy(ctx, id, p) }
+		set := func(ctx context.Context, id string) error {
+			err := gate.SetPolicy(ctx, id, p)
+			if err == nil && p.SpendCap != nil {
+				sayUnmetered(cmd, gate, id)
+			}
+			return err
+		}
 		if p.Deny == nil && p.Ask == nil {
 			return confirm(cmd, set(cmd.Context(), id), "deadbolt policy %s", id)
 		}

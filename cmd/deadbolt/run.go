@@ -80,7 +80,6 @@ the job file or an environment file.`,
 			notices = io.Discard
 		}
 		cfg.Notice = func(line string) { fmt.Fprintln(notices, "deadbolt:", admission.Printable(line)) }
-		cfg.ID = cmp.Or(cfg.ID, supervisor.NewID())
 		return runJob(cmd, cfg, notices)
 	}
 	return cmd
@@ -105,6 +104,7 @@ func openReport(path string) (*os.File, error) {
 func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error {
 	// Said before the start, as the command may then take over the screen.
 	if !cfg.Detach && term.IsTerminal(int(os.Stderr.Fd())) {
+		cfg.ID = cmp.Or(cfg.ID, supervisor.NewID()) // only here, as a given id costs a look at the store
 		fmt.Fprintf(notices, "deadbolt: starting run %s\n", admission.Printable(cfg.ID))
 	}
 	job, err := supervisor.Start(cmd.Context(), cfg)

@@ -31,6 +31,11 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	})
 	fs.Var((*durationValue)(&cfg.Grace), "grace", "time between SIGTERM and SIGKILL")
 	checkPolicy := addPolicyFlags(fs, &cfg.Policy)
+	fs.StringVar((*string)(&cfg.Meter), "meter", "", "charge the run for its model tokens: `on` or off (default: on under a spend cap)")
+	option.Add(fs, option.Path, "model-prices", "add the prices of models in this JSON `file`", func(path string) error {
+		cfg.ModelPrices = path
+		return nil
+	})
 	fs.Var((*durationValue)(&cfg.ApprovalWait), "approval-wait", "hold a call that needs approval for up to this long")
 	fs.StringVar(&cfg.OnRequest, "on-request", "", "shell `command` to run for each request for approval, with it as JSON on stdin")
 	fs.Func("containment", "demand this `kind`: cgroup, subreaper or group (default: the strongest)", func(s string) error {

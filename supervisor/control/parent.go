@@ -26,6 +26,7 @@ type ParentRun struct {
 	Store    admission.Paths
 	StoreKey string
 	Shared   bool
+	Metered  bool
 }
 
 // FindParentRun returns the innermost run of a store that this process is inside,

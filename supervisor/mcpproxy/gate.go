@@ -76,7 +76,8 @@ func (p *proxy) join(ctx context.Context, parent string) error {
 // hasOwnSettings reports whether run has settings that bind only in a run of its own.
 func hasOwnSettings(run supervisor.Config) bool {
 	return !run.Policy.IsZero() || !run.Deadline.IsZero() || run.Name != "" || len(run.Labels) > 0 ||
-		run.Tool != "" || run.Health.Command != "" || run.Health.URL != "" || run.IdleTimeout != 0
+		run.Tool != "" || run.Health.Command != "" || run.Health.URL != "" || run.IdleTimeout != 0 ||
+		run.Meter != "" || run.ModelPrices != ""
 }
 
 func errNoTools(remedy string) error {

@@ -34,6 +34,10 @@ type Plan struct {
 	Attach    bool
 	Sidecar   *Sidecar
 
+	// Meter is nil unless the run is metered, as it must be if it is InsideMetered.
+	Meter         *Meter
+	InsideMetered bool
+
 	// Exec is the job. See also JobCommand.
 	Exec                  procgroup.Command
 	NoRunEnv, CutInput    bool

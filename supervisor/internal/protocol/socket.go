@@ -44,6 +44,7 @@ type Request struct {
 	Hook         string `json:",omitzero"` // that agent has loaded the hook
 	Watching     bool   `json:",omitzero"` // the caller looks for ungated agents below itself
 	Claim        *admission.Claim
+	Meter        *MeterRequest     `json:",omitzero"`
 	End          *admission.Ending // of Run
 	Kill         *outcome.Target
 	Pause        bool // Run
@@ -62,7 +63,8 @@ type Reply struct {
 	Report  *outcome.Report
 	Parent  *ParentRun `json:"Enclosure"` // nil if the caller is not inside the run
 	Claimed admission.Claimed
-	Reached Reached `json:",omitzero"`
+	Meter   MeterReply `json:",omitzero"`
+	Reached Reached    `json:",omitzero"`
 	Stop    outcome.Stop
 	Serves  bool // the supervisor answers the system calls of the caller's tree
 	Held    bool
@@ -76,6 +78,7 @@ type ParentRun struct {
 	Store    admission.Paths
 	StoreKey string
 	Shared   bool
+	Metered  bool
 }
 
 // DecodeRequest refuses a request that it does not wholly understand, since what

@@ -15,6 +15,9 @@ func (p *Plan) Files() launch.Files {
 	if p.Report != nil {
 		files[p.ReportFD] = p.Report
 	}
+	if p.Meter != nil && p.Meter.Listener != nil {
+		files[p.Meter.ListenerFD] = p.Meter.Listener
+	}
 	return files
 }
 
@@ -32,6 +35,10 @@ func ReceivePlan(parent *launch.Link) *Plan {
 	if p.ReportFD != 0 {
 		syscall.CloseOnExec(p.ReportFD)
 		p.Report = os.NewFile(uintptr(p.ReportFD), "report")
+	}
+	if p.Meter != nil && p.Meter.ListenerFD != 0 {
+		syscall.CloseOnExec(p.Meter.ListenerFD)
+		p.Meter.Listener = os.NewFile(uintptr(p.Meter.ListenerFD), "meter")
 	}
 	return p
 }

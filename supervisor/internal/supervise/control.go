@@ -88,6 +88,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		r.Claimed, err = s.claimNested(ctx, conn, caller, *req.Claim, req.ApprovalWait)
 	case req.Reach != nil:
 		r.Reached, err = s.decideReach(ctx, caller, *req.Reach)
+	case req.Meter != nil:
+		r.Meter, err = s.answerMeter(conn, link, caller, req.Meter)
 	case req.Hold:
 		err = s.lendLock(ctx, conn, link, gate, caller)
 	case req.Run != caller:
@@ -131,6 +133,7 @@ func (s *supervision) parentOf(conn net.Conn) *protocol.ParentRun {
 		return nil
 	}
 	parent := &protocol.ParentRun{ID: cmp.Or(run, s.ID), Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
+	parent.Metered = s.metering.Serves(parent.ID)
 	if !s.Shared {
 		parent.Store = s.gate.Store.Paths()
 	}

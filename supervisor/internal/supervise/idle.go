@@ -50,6 +50,7 @@ func (s *supervision) sample() (idle.Sample, bool) {
 		}
 	}
 	sample := idle.Sample{Processes: make(map[procgroup.Identity]idle.Usage, len(processes)), Admissions: standing.Calls}
+	sample.Admissions += s.modelProgress()
 	for _, p := range processes {
 		if !pinging[p.PID] {
 			sample.Processes[p.Identity] = idle.UsageOf(p)

@@ -46,6 +46,11 @@ func (s *supervision) decideReach(ctx context.Context, asker string, q protocol.
 		return a, err
 	}
 
+	if q.Protocol == "tcp" && s.metering.address.Load() == q.Host { // which decides each request itself
+		a.Allowed = true
+		return a, nil
+	}
+
 	// Every connection is judged afresh, but only a new host or a new answer is worth a record.
 	call := policy.Call{Run: a.Run, Kind: policy.Connection, Tool: q.Protocol, Dest: &q.Host}
 	if q.Granted {

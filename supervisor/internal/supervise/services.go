@@ -27,6 +27,7 @@ func (s *supervision) listen() (tasks []task, err error) {
 	services := []func() (service, error){
 		s.controlService,
 		s.gateService,
+		s.meterService,
 		s.agentService,
 		s.confineService,
 		s.egressService,

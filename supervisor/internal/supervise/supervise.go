@@ -47,6 +47,7 @@ type supervision struct {
 	// Safe for any goroutine.
 	peers    peers
 	spared   sparedRuns
+	metering metering
 	confined confinements
 	hooked   hooked
 	reached  memo[reachedHost]
@@ -61,8 +62,8 @@ type supervision struct {
 	sick atomic.Pointer[error]
 	// looking keeps standings in order on their way to the loop.
 	looking sync.Mutex
-	// chores is read-locked during a probe, a notifier or the admission of a
-	// start, all of which end with work.
+	// chores is read-locked during a probe, a notifier, a model request or the
+	// admission of a start, all of which end with work.
 	chores sync.RWMutex
 
 	// The loop's own.

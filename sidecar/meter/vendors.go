@@ -1,0 +1,75 @@
+package meter
+
+import (
+	"slices"
+	"strings"
+)
+
+type vendor struct {
+	// names are how the names of its routes begin.
+	names []string
+	// variable is where its SDKs look for a base URL, and upstream is their default.
+	variable, upstream string
+	// keys are the variables that hold its keys.
+	keys []string
+}
+
+const (
+	openAIUpstream = "https://api.openai.com/v1"
+	// loginUpstream is where Codex goes instead under a login, which only a header tells from a key.
+	loginUpstream = "https://chatgpt.com/backend-api/codex"
+	// codeAssistUpstream is Gemini CLI's under a login.
+	codeAssistUpstream = "https://cloudcode-pa.googleapis.com"
+)
+
+var vendors = []vendor{
+	{
+		[]string{"anthropic", "claude"}, "ANTHROPIC_BASE_URL", "https://api.anthropic.com",
+		[]string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
+	},
+	{[]string{"openai", "codex"}, "OPENAI_BASE_URL", openAIUpstream, []string{"OPENAI_API_KEY", "CODEX_API_KEY"}},
+	{[]string{"gemini"}, "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com", []string{"GEMINI_API_KEY", "GOOGLE_API_KEY"}},
+}
+
+// vendorOf returns nil for a route that is no vendor's.
+func vendorOf(route string) *vendor {
+	for i, v := range vendors {
+		if slices.ContainsFunc(v.names, func(name string) bool { return strings.HasPrefix(route, name) }) {
+			return &vendors[i]
+		}
+	}
+	return nil
+}
+
+const placeholderPrefix = "deadbolt-placeholder-"
+
+// HideKeys takes the vendors' keys among a job's variables into the account, and
+// returns the NAME=placeholder pairs to give the job instead. The meter swaps a
+// key back only on the way to an upstream of its vendor that the run was launched with.
+func (a *Account) HideKeys(getenv func(string) string) (pairs []string) {
+	a.Keys = map[string]string{}
+	for _, v := range vendors {
+		for _, name := range v.keys {
+			key := strings.TrimSpace(getenv(name))
+			if key != "" && !strings.HasPrefix(key, placeholderPrefix) {
+				a.Keys[name] = key
+				pairs = append(pairs, name+"="+placeholderPrefix+name)
+			}
+		}
+	}
+	return pairs
+}
+
+// reveal returns the key that value stands for, if it may be sent to that place, or else value.
+func (a *account) reveal(value string, to place) string {
+	name, hidden := strings.CutPrefix(value, placeholderPrefix)
+	if !hidden || to.vendor == nil || !slices.Contains(to.vendor.keys, name) {
+		return value
+	}
+	for ; a != nil; a = a.parent {
+		if a.keys[name] != "" && a.chosen[to] {
+			return a.keys[name]
+		}
+	}
+	return value
+}
