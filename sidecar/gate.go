@@ -37,6 +37,9 @@ type Gate interface {
 	// Finished records how an allowed call ended, if its run records that.
 	Finished(ctx context.Context, run string, result admission.Result) error
 
+	// Uncallable returns those of an MCP server's tools that the run can never call.
+	Uncallable(ctx context.Context, run string, tools []string) ([]string, error)
+
 	Close() error
 }
 

@@ -52,6 +52,8 @@ func lookup(method, path string) route {
 		return route{rolesOfWork, nil, (*Server).serveWithheld}
 	case "POST /finished":
 		return route{rolesOfWork, nil, (*Server).serveFinished}
+	case "POST /uncallable":
+		return route{rolesOfWork, nil, (*Server).serveUncallable}
 	case "POST /renew":
 		return route{roleSupervisor, nil, (*Server).serveRenew}
 	case "POST /ensure":

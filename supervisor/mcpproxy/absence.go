@@ -97,6 +97,6 @@ func (p *proxy) repeatHandshake() {
 	}
 	if _, err := p.request(p.forwarding, hello.ID, hello.Line); err == nil {
 		p.server.send([]byte(`{"jsonrpc":"2.0","method":"notifications/initialized"}` + "\n"))
-		p.client.send([]byte(`{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}` + "\n"))
+		p.client.send(toolsChanged)
 	}
 }

@@ -32,6 +32,7 @@ type inFlight struct {
 type forwarded struct {
 	mcpwire.Request
 	tool       string // empty unless it is a call
+	listing    bool
 	recordedAs string // the call's id, if its run keeps results
 }
 

@@ -68,6 +68,7 @@ type proxy struct {
 	inFlight       inFlight
 	held           []heldCall // only the client's reader uses it
 	absence        absence
+	hidden         hiddenTools
 	ownRequests    sync.Map        // idKey to chan []byte, for the requests that the proxy itself makes of the server
 	checkedTools   map[string]bool // see checkLimits; only the client's reader uses it
 

@@ -130,7 +130,7 @@ func (p *proxy) handOver(ctx context.Context, m mcpwire.Message, decision admiss
 		return errServerGone
 	}
 	if m.IsRequest() {
-		request := forwarded{Request: m.Request, tool: m.Tool}
+		request := forwarded{Request: m.Request, tool: m.Tool, listing: m.Method == mcpwire.ListTools}
 		if decision.Recorded {
 			request.recordedAs = decision.CallID
 		}
@@ -158,8 +158,8 @@ func (p *proxy) request(ctx context.Context, id jsontext.Value, line []byte) ([]
 	}
 }
 
-// readServer passes on the server's lines, whole and unchanged, until its
-// stream ends.
+// readServer passes on the server's lines until its stream ends. They are whole,
+// and but for a list of tools unchanged.
 func (p *proxy) readServer(output io.Reader) {
 	lines := mcpwire.NewReader(output, MaxMessage)
 	for {
@@ -182,7 +182,11 @@ func (p *proxy) passToClient(e mcpwire.Envelope, line []byte) {
 			answer.(chan []byte) <- line
 			return
 		}
-		if request := p.inFlight.remove(e.ID); request != nil && request.recordedAs != "" {
+		switch request := p.inFlight.remove(e.ID); {
+		case request == nil:
+		case request.listing:
+			line = p.hideUncallable(*request, line)
+		case request.recordedAs != "":
 			p.finish(*request, line)
 		}
 	}

@@ -39,7 +39,8 @@ function assertDenied(result, code) {
 
 const scenarios = {
   async everything({ client, call }) {
-    assert.ok((await client.listTools()).tools.some((tool) => tool.name === 'get-env'));
+    const listed = (await client.listTools()).tools.map((tool) => tool.name);
+    assert.ok(listed.includes('echo') && !listed.includes('get-env'));
     assert.equal(textOf(await call('echo', { message: 'hé\n"' })), 'Echo: hé\n"');
     assertDenied(await call('get-env'), 'purpose_exceeded');
     assert.match(textOf(await call('trigger-elicitation-request')), /from the client/);
