@@ -15,7 +15,7 @@ import (
 // execute starts cmd as execvp(3) would, and returns its PID.
 func execute(cmd Command, sys *syscall.SysProcAttr) (int, error) {
 	attr := syscall.ProcAttr{Dir: cmd.Dir, Env: cmd.environ(), Sys: sys}
-	paths, err := cmd.locate()
+	paths, err := cmd.Locate()
 	if err != nil {
 		return 0, err
 	}
@@ -67,12 +67,12 @@ func (cmd Command) Check() error {
 	if err != nil {
 		return unavailableError{cmd.Containment, err}
 	}
-	_, err = cmd.locate()
+	_, err = cmd.Locate()
 	return err
 }
 
-// locate lists the files to try, of which there is at least one.
-func (cmd Command) locate() ([]string, error) {
+// Locate lists the files to try, of which there is at least one.
+func (cmd Command) Locate() ([]string, error) {
 	if len(cmd.Args) == 0 {
 		return nil, errors.New("no command to run")
 	}

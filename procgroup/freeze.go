@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// cgroupRounds gives a cgroup about half a second to freeze.
+const cgroupRounds = 35
+
 // Freeze returns once no process of the tree can run, or with an error when
 // ctx ends first. Calling it again catches whatever was woken meanwhile. A
 // frozen tree can be stopped.
@@ -31,6 +34,16 @@ func (t *Tree) Freeze(ctx context.Context) error {
 	sent := map[Identity]bool{}
 	var before []Process
 	for round := time.Duration(0); ; round++ {
+		if round == cgroupRounds && !cg.frozen() {
+			// A cgroup never freezes while one of its processes is blocked in the kernel,
+			// as for an approval. So all get a signal, and are let go just to take it.
+			if _, _, err := t.hold(nil, sent); err != nil {
+				return err
+			}
+			_ = cg.write("cgroup.freeze", "0")   // otherwise they never come to rest
+			defer cg.write("cgroup.freeze", "1") //nolint:errcheck // the signals hold them
+			cg = ""
+		}
 		if cg.frozen() {
 			frozen := cg.processes()
 			members, atRest, err := t.hold(frozen, sent)

@@ -7,7 +7,9 @@ import (
 	"syscall"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/logfile"
@@ -38,6 +40,10 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		return p, err
 	}
 	cfg.Store = p.Store
+	p.Policy.CommandCheck = agents.CommandCheck(p.Policy)
+	if !p.Attach && (p.StartsChecked || cfg.Confine) { // there is a listener anyway, and can be no second
+		p.Policy.CommandCheck = cmp.Or(p.Policy.CommandCheck, policy.CheckKernel)
+	}
 	if cfg.Dedicated {
 		protocol.HideSecrets(p.Store)
 	}
@@ -83,7 +89,7 @@ func findStore(ctx context.Context, p *protocol.Plan) error {
 	}
 	if parent != nil {
 		p.Enclosing, p.StoreKey, p.Shared, p.InsideMetered = parent.Socket, parent.StoreKey, parent.Shared, parent.Metered
-		p.Store = cmp.Or(parent.Store, p.Store)
+		p.Store, p.StartsChecked = cmp.Or(parent.Store, p.Store), parent.StartsChecked
 	} else {
 		p.StoreKey, p.Shared = p.Store.Key(), p.Store.Shared()
 	}

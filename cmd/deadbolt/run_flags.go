@@ -36,6 +36,8 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		cfg.ModelPrices = path
 		return nil
 	})
+	fs.StringVar(&cfg.Policy.CommandCheck, "command-check", "",
+		"`where` rules meet programs: kernel (Linux; the default if a rule names one), or hook, which reads an agent's shell calls")
 	fs.Var((*durationValue)(&cfg.ApprovalWait), "approval-wait", "hold a call that needs approval for up to this long")
 	fs.StringVar(&cfg.OnRequest, "on-request", "", "shell `command` to run for each request for approval, with it as JSON on stdin")
 	fs.Func("containment", "demand this `kind`: cgroup, subreaper or group (default: the strongest)", func(s string) error {

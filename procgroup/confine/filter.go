@@ -23,9 +23,9 @@ import (
 // notifies of starts, which covers those ABIs too.
 type Filter struct {
 	Rules []Rule
-	// Uninterrupted keeps all but fatal signals from a call that a handler has
-	// received (Linux 5.19). It is for handlers that act in the caller's stead,
-	// and would act twice if the call were restarted.
+	// Uninterrupted demands what Linux gives from 5.19: that only a fatal signal
+	// interrupts a call that a handler has received. It is for handlers that act in
+	// the caller's stead, and would act twice if the call were restarted.
 	Uninterrupted bool
 }
 

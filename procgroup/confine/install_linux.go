@@ -21,13 +21,14 @@ func (f Filter) Install(door int) error {
 	// A filter slows nothing else down: without this flag, older kernels also turn off speculation.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW)
 	if f.Notifies() {
-		flags |= unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-		if f.Uninterrupted {
-			flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-		}
+		flags |= unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
 	p := f.compile()
 	listener, err := install(p, flags)
+	if errors.Is(err, unix.EINVAL) && !f.Uninterrupted {
+		flags &^= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+		listener, err = install(p, flags)
+	}
 	if errors.Is(err, unix.EACCES) && unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == nil {
 		listener, err = install(p, flags)
 	}

@@ -3,6 +3,7 @@ package confine
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -175,6 +176,63 @@ func (r *Request) String(address uint64, limit int) (string, error) {
 		} else if ended {
 			return string(text), nil
 		}
+	}
+}
+
+// Strings reads a list of C strings that ends with a null pointer, as the arguments
+// of execve do. The error is E2BIG if no kernel would take so many.
+func (r *Request) Strings(address uint64) ([]string, error) {
+	const longest, total = 128 << 10, 6 << 20
+	left := total
+	var pointers []uint64
+	for ; address != 0; address += uint64(r.wordSize) {
+		var word [8]byte
+		rest, err := r.rest(address)
+		if err == nil && copy(word[:r.wordSize], rest) < r.wordSize {
+			err = r.Read(address, word[:r.wordSize])
+		}
+		if err != nil {
+			return nil, err
+		}
+		if word == [8]byte{} {
+			break
+		}
+		pointers, left = append(pointers, binary.LittleEndian.Uint64(word[:])), left-len(word)
+		if left < 0 {
+			return nil, unix.E2BIG
+		}
+	}
+	list := make([]string, len(pointers))
+	for i, pointer := range pointers {
+		text, err := r.String(pointer, min(longest, left))
+		if errors.Is(err, unix.ENAMETOOLONG) {
+			return nil, unix.E2BIG
+		} else if err != nil {
+			return nil, err
+		}
+		list[i], left = text, left-len(text)
+	}
+	return list, nil
+}
+
+// Tell writes a line to the caller's standard error, since an errno says little.
+// It waits a second at most for a pipe that is full.
+func (r *Request) Tell(line string) error {
+	fd, err := r.Descriptor(2)
+	if err != nil {
+		return err
+	}
+	written := make(chan error, 1)
+	go func() {
+		defer unix.Close(fd)
+		_, err := unix.Write(fd, []byte(line+"\n"))
+		written <- err
+	}()
+	select {
+	case err = <-written:
+		return err
+	case <-time.After(time.Second):
+		return os.ErrDeadlineExceeded
 	}
 }
 

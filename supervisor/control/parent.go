@@ -27,6 +27,8 @@ type ParentRun struct {
 	StoreKey string
 	Shared   bool
 	Metered  bool
+	// StartsChecked is true if the kernel reports the starts of the run's programs.
+	StartsChecked bool
 }
 
 // FindParentRun returns the innermost run of a store that this process is inside,

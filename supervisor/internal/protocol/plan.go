@@ -31,8 +31,10 @@ type Plan struct {
 	Shared   bool
 	// Enclosing is the gate socket of the run that this one is nested in.
 	Enclosing string
-	Attach    bool
-	Sidecar   *Sidecar
+	// StartsChecked says that the kernel already reports that run's starts, and so ours.
+	StartsChecked bool
+	Attach        bool
+	Sidecar       *Sidecar
 
 	// Meter is nil unless the run is metered, as it must be if it is InsideMetered.
 	Meter         *Meter

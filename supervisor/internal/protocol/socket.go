@@ -10,6 +10,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/starts"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -54,6 +55,9 @@ type Request struct {
 	Reach        *Reach        `json:",omitzero"`
 	// Confine says what confines the caller's descendants, besides all that confines itself.
 	Confine *confine.Spec `json:",omitzero"`
+	// Start is answered once it is decided, and before that if it has to wait.
+	Start  *starts.Start `json:",omitzero"`
+	Reread bool          `json:",omitzero"` // the rules
 }
 
 // A Reply answers a [Request].
@@ -68,17 +72,19 @@ type Reply struct {
 	Stop    outcome.Stop
 	Serves  bool // the supervisor answers the system calls of the caller's tree
 	Held    bool
+	Waiting string // why a Start does
 	Pending []admission.InboxRequest
 }
 
 // ParentRun is the run that the caller is inside. See control.ParentRun.
 type ParentRun struct {
-	ID       string `json:"Run"`
-	Socket   string
-	Store    admission.Paths
-	StoreKey string
-	Shared   bool
-	Metered  bool
+	ID            string `json:"Run"`
+	Socket        string
+	Store         admission.Paths
+	StoreKey      string
+	Shared        bool
+	Metered       bool
+	StartsChecked bool
 }
 
 // DecodeRequest refuses a request that it does not wholly understand, since what

@@ -90,6 +90,10 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		r.Reached, err = s.decideReach(ctx, caller, *req.Reach)
 	case req.Meter != nil:
 		r.Meter, err = s.answerMeter(conn, link, caller, req.Meter)
+	case req.Start != nil:
+		err = s.judgeNested(ctx, conn, link, *req.Start)
+	case req.Reread:
+		err = s.judge.Reread(ctx)
 	case req.Hold:
 		err = s.lendLock(ctx, conn, link, gate, caller)
 	case req.Run != caller:
@@ -97,6 +101,7 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 	case req.Pending:
 		r.Pending, err = gate.Inbox(ctx, caller)
 	case req.End != nil && caller != s.ID:
+		_ = s.judge.Flush() // its starts come before its end; our own report has any error
 		err = endNested(ctx, gate, caller, *req.End)
 	default:
 		err = errors.New("the request asks for nothing that the caller may ask")
@@ -134,6 +139,7 @@ func (s *supervision) parentOf(conn net.Conn) *protocol.ParentRun {
 	}
 	parent := &protocol.ParentRun{ID: cmp.Or(run, s.ID), Socket: s.socket(), StoreKey: s.StoreKey, Shared: s.Shared}
 	parent.Metered = s.metering.Serves(parent.ID)
+	parent.StartsChecked = s.peers.startsChecked(parent.ID)
 	if !s.Shared {
 		parent.Store = s.gate.Store.Paths()
 	}
@@ -149,6 +155,7 @@ func (s *supervision) sync(ctx context.Context) (protocol.Reply, error) {
 		case err = <-applied:
 		case <-s.stopped.set:
 		}
+		err = cmp.Or(err, s.rereadRules(ctx))
 	}
 	if s.work.Err() != nil {
 		<-s.stopped.set

@@ -41,8 +41,9 @@ const (
 	continued   // job control may have woken a frozen tree
 	backoffOver
 	startAllowed
-	startDeferred // the gate cannot allow a start now, but may later
-	startDenied   // err
+	commandAllowed // by the rules
+	startDeferred  // the gate cannot allow a start now, but may later
+	startDenied    // err
 	leaderExited
 	treeCleared  // result
 	pauseChanged // err
@@ -69,21 +70,22 @@ type event struct {
 // advance takes whatever step has become possible.
 var transitions = [eventKinds][done]func(*supervision, event){
 	//              waiting, running, clearing, finishing
-	pinged:        {ignore, ignore, ignore, ignore},
-	stopOrdered:   {onStop, onStop, onStop, ignore},
-	standingRead:  {onStanding, onStanding, onStanding, ignore},
-	idleTooLong:   {ignore, onIdle, ignore, ignore},
-	interrupted:   {complete, forbidRestart, forbidRestart, ignore},
-	signalled:     {answerSuspend, passSignal, passSignal, answerSuspend},
-	continued:     {ignore, recheckPause, ignore, ignore},
-	backoffOver:   {wantAdmission, ignore, ignore, ignore},
-	startAllowed:  {wantStart, ignore, ignore, ignore},
-	startDeferred: {backOff, ignore, ignore, ignore},
-	startDenied:   {refuseStart, ignore, ignore, ignore},
-	leaderExited:  {ignore, onExit, ignore, ignore},
-	treeCleared:   {ignore, ignore, onCleared, ignore},
-	pauseChanged:  {onPauseChanged, onPauseChanged, onPauseChanged, ignore},
-	finished:      {ignore, ignore, ignore, onFinished},
+	pinged:         {ignore, ignore, ignore, ignore},
+	stopOrdered:    {onStop, onStop, onStop, ignore},
+	standingRead:   {onStanding, onStanding, onStanding, ignore},
+	idleTooLong:    {ignore, onIdle, ignore, ignore},
+	interrupted:    {complete, forbidRestart, forbidRestart, ignore},
+	signalled:      {answerSuspend, passSignal, passSignal, answerSuspend},
+	continued:      {ignore, recheckPause, ignore, ignore},
+	backoffOver:    {wantAdmission, ignore, ignore, ignore},
+	startAllowed:   {wantCheck, ignore, ignore, ignore},
+	commandAllowed: {wantStart, ignore, ignore, ignore},
+	startDeferred:  {backOff, ignore, ignore, ignore},
+	startDenied:    {refuseStart, ignore, ignore, ignore},
+	leaderExited:   {ignore, onExit, ignore, ignore},
+	treeCleared:    {ignore, ignore, onCleared, ignore},
+	pauseChanged:   {onPauseChanged, onPauseChanged, onPauseChanged, ignore},
+	finished:       {ignore, ignore, ignore, onFinished},
 }
 
 func ignore(*supervision, event) {}
@@ -138,6 +140,8 @@ func answerSuspend(s *supervision, e event) {
 func recheckPause(s *supervision, _ event) { s.pause.applied = false }
 
 func wantAdmission(s *supervision, _ event) { s.next = askToStart }
+
+func wantCheck(s *supervision, _ event) { s.next = checkCommand }
 
 func wantStart(s *supervision, _ event) { s.next = startNow }
 

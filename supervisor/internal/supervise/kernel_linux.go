@@ -3,7 +3,10 @@ package supervise
 import (
 	"context"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/starts"
 )
 
 // traps holds the handler of each system call that the job's filter notifies of.
@@ -19,6 +22,14 @@ func (s *supervision) trap(syscall int, handler confine.Handler, tests ...confin
 	s.traps[syscall] = handler
 	filter := &s.Exec.Step.Filter
 	filter.Rules = append(filter.Rules, confine.Rule{Syscall: syscall, If: tests, Then: confine.Notify})
+}
+
+// trapStarts has the kernel bring each start to the decider.
+func (s *supervision) trapStarts() error {
+	handler := starts.Handler(s.decider, func(sentence string) { go s.warn("%s", sentence) })
+	s.trap(unix.SYS_EXECVE, handler)
+	s.trap(unix.SYS_EXECVEAT, handler)
+	return nil
 }
 
 // kernelService answers the system calls that the other services have trapped,

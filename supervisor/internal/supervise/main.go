@@ -55,7 +55,7 @@ func supervise(guard *launch.Link) {
 	}
 	s.next = askToStart
 	if s.claimAdmitsStart() {
-		s.next = startNow
+		s.next = checkCommand
 	}
 	s.advance()
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
@@ -36,9 +37,14 @@ func (s *supervision) claimNested(
 		return admission.Claimed{}, err
 	}
 	claim.Parent, claim.Host = caller, inner.Host
+	_ = s.judge.Flush() // keeps the record in order; our report has any error
 	claimed, err := s.gate.Claim(ctx, claim)
 	if err == nil {
 		s.peers.addNested(inner, cmp.Or(wait, s.peers.approvalWait(caller)))
+		if claim.Policy.CommandCheck == policy.CheckKernel || s.peers.startsChecked(caller) {
+			s.peers.checkStarts(inner.Run)
+		}
+		_ = s.judge.Reread(ctx) // otherwise each start tries again, or is denied
 	}
 	return claimed, err
 }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"maps"
 	"net"
 	"slices"
@@ -22,6 +23,7 @@ type peers struct {
 	// operator's own commands map to "".
 	roots   map[procgroup.Identity]string
 	waits   map[string]time.Duration // by run
+	checked map[string]bool          // the runs whose starts the kernel reports
 	pruneAt int
 }
 
@@ -29,6 +31,7 @@ func (p *peers) init(self registry.Entry, wait time.Duration) {
 	p.self = self
 	p.roots = map[procgroup.Identity]string{self.Supervisor: self.Run}
 	p.waits = map[string]time.Duration{self.Run: wait}
+	p.checked = map[string]bool{}
 }
 
 // approvalWait returns how long a call of run may be held for an approval.
@@ -39,6 +42,33 @@ func (p *peers) approvalWait(run string) time.Duration {
 		return wait
 	}
 	return p.waits[p.self.Run]
+}
+
+// ApprovalWait is as in [starts.Tree], like Runs and RunOf.
+func (p *peers) ApprovalWait(run string) time.Duration { return p.approvalWait(run) }
+
+func (p *peers) Runs() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	runs := slices.Compact(slices.Sorted(maps.Values(p.roots)))
+	return slices.DeleteFunc(runs, func(run string) bool { return run == "" })
+}
+
+func (p *peers) RunOf(id procgroup.Identity) string {
+	run, _ := p.traceProcess(id)
+	return cmp.Or(run, p.self.Run)
+}
+
+func (p *peers) checkStarts(run string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.checked[run] = true
+}
+
+func (p *peers) startsChecked(run string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.checked[run]
 }
 
 // runOf returns the run that the process at the other end of conn is inside.
@@ -116,6 +146,7 @@ func (p *peers) addRoot(id procgroup.Identity, run string) {
 				return false
 			}
 			delete(p.waits, run)
+			delete(p.checked, run)
 			return true
 		})
 		p.pruneAt = 2*len(p.roots) + 64

@@ -31,6 +31,7 @@ func (s *supervision) listen() (tasks []task, err error) {
 		s.agentService,
 		s.confineService,
 		s.egressService,
+		s.startsService,
 		s.kernelService,
 	}
 	for _, open := range services {

@@ -20,6 +20,7 @@ type step int
 const (
 	awaitEvent step = iota
 	askToStart
+	checkCommand
 	startNow
 )
 
@@ -39,14 +40,19 @@ func (s *supervision) claimAdmitsStart() bool {
 func (s *supervision) takeStep() {
 	next := s.next
 	s.next = awaitEvent
-	switch next {
-	case askToStart:
+	ask := func(question func() event) {
 		s.chores.RLock()
 		go func() {
 			defer s.chores.RUnlock()
-			s.post(s.admitStart())
+			s.post(question())
 		}()
-	case startNow:
+	}
+	switch {
+	case next == askToStart:
+		ask(s.admitStart)
+	case next == checkCommand && s.decider != nil:
+		ask(s.judgeCommand)
+	case next != awaitEvent:
 		s.start()
 	}
 }

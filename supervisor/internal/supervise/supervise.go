@@ -19,6 +19,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/recorder"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/rungate"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/starts"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -32,6 +33,8 @@ type supervision struct {
 	recorder *recorder.Recorder
 	log      *logfile.Log // nil unless detached
 	traps    traps
+	judge    *starts.Judge  // nil without the store
+	decider  starts.Decider // nil unless the job's starts are checked
 	secret   string
 	granted  time.Time // when the lease was asked for
 	events   chan event
@@ -237,6 +240,7 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 	report.Proved = report.Proved && (last == nil || last.Empty())
 	s.chores.Unlock()
 	s.withholdStart()
+	protocol.AddError(&report, "some of the programs that were started are not recorded", s.judge.Flush())
 	if s.OnStop != "" {
 		s.announceCleanup()
 	}

@@ -54,6 +54,7 @@ func change(s *supervision, before phase) string {
 		note(s.work.Err() == nil, "BUT STILL ADMITS")
 	}
 	note(s.next == askToStart, "asks")
+	note(s.next == checkCommand, "checks")
 	note(s.next == startNow, "starts")
 	note(s.backoff > 0, "backs off")
 	note(s.noRestart, "last attempt")
@@ -79,7 +80,8 @@ func TestEachEventInEachPhase(t *testing.T) {
 		"signal":     {event{kind: signalled, signal: syscall.SIGWINCH}, [...]string{"", "", "", ""}},
 		"continued":  {event{kind: continued}, [...]string{"", "rechecks", "", ""}},
 		"backed off": {event{kind: backoffOver}, [...]string{"asks", "", "", ""}},
-		"allowed":    {event{kind: startAllowed}, [...]string{"starts", "", "", ""}},
+		"allowed":    {event{kind: startAllowed}, [...]string{"checks", "", "", ""}},
+		"checked":    {event{kind: commandAllowed}, [...]string{"starts", "", "", ""}},
 		"deferred":   {event{kind: startDeferred}, [...]string{"backs off", "", "", ""}},
 		"denied":     {event{kind: startDenied, err: admission.ErrDenied}, [...]string{"launch_failed", "", "", ""}},
 		"exited":     {event{kind: leaderExited}, [...]string{"", "clearing", "", ""}},
@@ -112,7 +114,7 @@ func TestEachEventInEachPhase(t *testing.T) {
 func TestAnAllowedStartWaitsOutAPause(t *testing.T) {
 	s, _ := inPhase(t, waiting)
 	s.handle(event{kind: standingRead, standing: admission.Standing{Paused: true}})
-	s.handle(event{kind: startAllowed})
+	s.handle(event{kind: commandAllowed})
 	s.advance()
 	if s.phase != waiting || s.next != startNow {
 		t.Errorf("the phase is %d and the next step %d", s.phase, s.next)

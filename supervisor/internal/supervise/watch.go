@@ -38,6 +38,7 @@ func (s *supervision) watch(context.Context) error {
 	var outage time.Duration
 	for {
 		err := s.look(s.grace, nil)
+		_ = s.judge.Reread(s.grace) // the next round tries again
 		if err == nil {
 			outage = 0
 		} else if outage >= s.LeaseTTL {

@@ -1,0 +1,162 @@
+package starts
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+)
+
+// The kernel's limits.
+const maxLinks, maxInterpreters, maxFirstLine = 40, 5, 256
+
+// A view is the file system as one process sees it, which may have another root
+// and other mounts, and has another /proc/self.
+type view struct {
+	proc string // its folder in /proc
+	cwd  string // our path to its working folder
+}
+
+// start describes what executing file runs. A relative path begins at from.
+func (v view) start(from, file string, argv []string) (s Start) {
+	var argv0, words []string
+	if len(argv) > 0 {
+		argv0, words = argv[:1], argv[1:]
+	}
+	for range 1 + maxInterpreters {
+		found, names, errno := v.find(from, file)
+		if s.Programs == nil {
+			s.Errno = errno
+		}
+		s.Programs = append(s.Programs, policy.Program{Names: slices.Concat(names, argv0), Words: words})
+		if errno != 0 {
+			break
+		}
+		interpreter, option := interpreterOf(found)
+		loaded := loadedBy(names, words)
+		switch {
+		case interpreter != "":
+			file, words = interpreter, slices.Concat(option, []string{file}, words)
+		case loaded >= 0:
+			file, words = words[loaded], words[loaded+1:]
+		default:
+			return s
+		}
+		from, argv0 = v.cwd, nil
+	}
+	return s
+}
+
+// find follows file's links. It returns our path to the file, each name that the
+// file goes by on the way, and the error that executing it is bound to give.
+func (v view) find(from, file string) (found string, names []string, errno syscall.Errno) {
+	root, links := v.proc+"/root", 0
+	found, names = from, []string{file}
+	if path.IsAbs(file) {
+		found = root
+	}
+	for rest := file; rest != "" && links <= maxLinks; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		if name == "" || name == "." || name == ".." && found == root {
+			continue
+		}
+		if (name == "self" || name == "thread-self") && isProc(found) {
+			found = v.proc
+			continue
+		}
+		target, err := os.Readlink(found + "/" + name)
+		if err != nil { // it is no link, or the stat below will fail too
+			found += "/" + name
+			continue
+		}
+		links++
+		if isProc(found) { // such a link leads to an open file, whatever has become of its name
+			found += "/" + name
+			if rest == "" {
+				names = slices.Insert(names, 0, strings.TrimSuffix(target, " (deleted)"))
+			}
+			continue
+		}
+		if path.IsAbs(target) {
+			found = root
+		}
+		if rest == "" {
+			names, rest = append(names, target), target
+		} else {
+			rest = target + "/" + rest
+		}
+	}
+	var status unix.Stat_t
+	err := unix.Stat(found, &status)
+	switch {
+	case links > maxLinks:
+		errno = unix.ELOOP
+	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
+		errors.As(err, &errno)
+	case err == nil && (status.Mode&unix.S_IFMT != unix.S_IFREG || status.Mode&0o111 == 0):
+		errno = unix.EACCES
+	}
+	return found, names, errno
+}
+
+func isProc(dir string) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(dir, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
+}
+
+// interpreterOf reads a script's #! line as the kernel does: all that follows the
+// interpreter is one option.
+func interpreterOf(file string) (interpreter string, option []string) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return "", nil
+	}
+	defer unix.Close(fd)
+	var head [maxFirstLine]byte
+	n, _ := unix.Pread(fd, head[:], 0)
+	line, isScript := bytes.CutPrefix(head[:max(n, 0)], []byte("#!"))
+	if !isScript {
+		return "", nil
+	}
+	if end := bytes.IndexAny(line, "\n\x00"); end >= 0 {
+		line = line[:end]
+	}
+	interpreter = strings.Trim(string(line), " \t")
+	if at := strings.IndexAny(interpreter, " \t"); at >= 0 {
+		return interpreter[:at], []string{strings.TrimLeft(interpreter[at:], " \t")}
+	}
+	return interpreter, nil
+}
+
+// loadedBy returns which word is the program that the dynamic loader will run, if
+// that is what the names mean, and otherwise -1.
+func loadedBy(names, words []string) int {
+	isLoader := func(name string) bool {
+		name = path.Base(name)
+		return name == "ld.so" || strings.HasPrefix(name, "ld-") && strings.Contains(name, ".so")
+	}
+	if !slices.ContainsFunc(names, isLoader) {
+		return -1
+	}
+	for at := 0; at < len(words); at++ {
+		switch words[at] {
+		case "--list", "--verify": // ldd runs nothing
+			return -1
+		case "--inhibit-cache", "--":
+		default:
+			if !strings.HasPrefix(words[at], "--") {
+				return at
+			}
+			at++ // the option's value
+		}
+	}
+	return -1
+}
