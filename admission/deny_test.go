@@ -63,7 +63,8 @@ func TestRuleOnAProgramBindsOrIsRefused(t *testing.T) {
 	f.decides(shellCall("kid", "ls; rm x"), CodeNeedsHuman)
 	f.decides(shellCall("kid", "rm x; git push hunter2"), CodePurposeExceeded)
 	unread := must(f.Admit(ctx, shellCall("kid", "$hunter2")))
-	f.same("cause", unread.Note, "the rule 'git push' may forbid a command in this call of Bash: a program's name is known only when it runs")
+	f.same("cause", unread.Note, "the rule 'git push' may forbid a command in this call of Bash: a program's name is known only when it runs; "+
+		"a command that is written out plainly can be checked")
 	for _, record := range f.events(EventFilter{}) {
 		f.same("argument in the evidence", strings.Contains(record.String(), "hunter2"), false)
 	}

@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/shell"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -26,13 +28,13 @@ type ruling struct {
 // rulings are what the rules of a line of runs say of a call.
 type rulings struct{ deny, ask *ruling }
 
-// applyRules is pure. It fails for a rule that this release cannot read, which a
+// applyRules fails for a rule that this release cannot read, which a
 // newer one may have stored.
 func applyRules(req *attempt, line []*store.Run) (found rulings, err error) {
 	s := subject{call: &req.Request}
 	for _, run := range line {
-		deny, badDeny := policy.ParseRules(run.Policy.Deny)
-		ask, badAsk := policy.ParseRules(run.Policy.Ask)
+		deny, badDeny := parseRules(run.Policy.Deny)
+		ask, badAsk := parseRules(run.Policy.Ask)
 		if badDeny != nil || badAsk != nil {
 			return found, errorf(CodeUnavailable, "a rule of run %s cannot be read by this release: %v", run.ID, cmp.Or(badDeny, badAsk))
 		}
@@ -40,6 +42,35 @@ func applyRules(req *attempt, line []*store.Run) (found rulings, err error) {
 		found.ask = cmp.Or(found.ask, s.match(ask, run))
 	}
 	return found, nil
+}
+
+// parsedRules spares a process that decides many calls from reading the same
+// lists again for each.
+var parsedRules = struct {
+	sync.Mutex
+	lists map[string]policy.Rules
+}{lists: map[string]policy.Rules{}}
+
+func parseRules(texts []string) (policy.Rules, error) {
+	const maxLists = 256
+	if len(texts) == 0 {
+		return nil, nil
+	}
+	key := strconv.Itoa(len(texts)) + "\x00" + strings.Join(texts, "\x00") // no valid rule holds a zero byte
+	parsedRules.Lock()
+	defer parsedRules.Unlock()
+	rules, known := parsedRules.lists[key]
+	if known {
+		return rules, nil
+	}
+	rules, err := policy.ParseRules(texts)
+	if len(parsedRules.lists) >= maxLists {
+		clear(parsedRules.lists)
+	}
+	if err == nil {
+		parsedRules.lists[key] = rules
+	}
+	return rules, err
 }
 
 // subject is a call, with the commands in it once a rule needs them.
@@ -77,17 +108,18 @@ func (s *subject) match(rules policy.Rules, run *store.Run) *ruling {
 		s.starts, s.unreadable = shell.Starts(s.call)
 		s.read = true
 	}
+	const plainly = "; a command that is written out plainly can be checked"
 	var doubted *ruling
 	what := "a command in this call of " + s.call.Tool
 	if s.unreadable != nil {
-		doubted = &ruling{run, rules[first].String(), what, s.unreadable.Error()}
+		doubted = &ruling{run, rules[first].String(), what, s.unreadable.Error() + plainly}
 	}
 	for i := range s.starts {
 		switch hit, found := rules.Match(&s.starts[i]); {
 		case found && !hit.Unsure:
 			return &ruling{by: run, rule: hit.String(), what: what}
 		case found:
-			doubted = &ruling{run, hit.String(), what, "some of its words, or its folder, are known only when it runs"}
+			doubted = &ruling{run, hit.String(), what, "some of its words, or its folder, are known only when it runs" + plainly}
 		}
 	}
 	return doubted

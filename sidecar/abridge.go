@@ -12,6 +12,9 @@ import (
 // strings, and then for their lists and inner objects, which keeps what rules
 // are mostly about. It returns nil if that is not enough.
 func abridge(arguments []byte) []byte {
+	if jsontext.Value(arguments).Kind() != '{' {
+		return nil
+	}
 	for _, limit := range []struct{ text, depth int }{{maxSentArguments * 3 / 4, 32}, {4096, 32}, {256, 32}, {4096, 1}, {256, 1}} {
 		short := withNulls(arguments, limit.text, limit.depth)
 		if short != nil {

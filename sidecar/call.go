@@ -53,6 +53,8 @@ type callDetails struct {
 	Unread policy.Unread `json:"unread,omitzero"`
 	// Tool is that of a call which cannot be read. Its body names none, so no server allows it.
 	Tool string `json:"tool,omitzero"`
+	// Dir is that of an exact call, whose body has no place for it.
+	Dir string `json:"dir,omitzero"`
 	// Guessed says that the cost is a Guess.
 	Guessed bool `json:"guessed,omitzero"`
 	// Disputed says that the unknown destination stands only for Unread.Dest.
@@ -92,6 +94,7 @@ func encodeCall(call policy.Call, query url.Values) (path string, header http.He
 	}
 	if call.Action != nil {
 		path += "-action"
+		details.Dir = dir
 		if call.Unread.Cost != "" {
 			query.Set("cost_usd", unknown)
 		} else if cost != 0 {
@@ -147,6 +150,7 @@ func decodeCall(r *request) (call policy.Call, run optional[string], err error) 
 	}
 
 	call.ID, call.Ref = details.ID, details.Ref
+	call.Dir = cmp.Or(call.Dir, details.Dir)
 	call.MCP = strings.HasPrefix(r.path, "/admit-mcp")
 	call.Unread = policy.Unread{
 		Call:      details.Unread.Call,

@@ -35,11 +35,11 @@ func TestARequestCarriesTheWholeCall(t *testing.T) {
 	for _, call := range []policy.Call{
 		{Tool: "Créer un lien"},
 		{ID: "call-1", Run: "top", Tool: "t", Dest: new(""), Cost: 1, MCP: true},
-		{Tool: "t", Guess: 2, Arguments: []byte(`{"n":9007199254740993}`)},
+		{Tool: "t", Dir: "/é", Guess: 2, Arguments: []byte(`{"n":9007199254740993}`)},
 		{Tool: "t", Unread: policy.Unread{Call: "why"}},
 		{Tool: "t", Unread: policy.Unread{Dest: "why \"é\"", Cost: "because", Arguments: "so"}},
 		{Tool: "t", Dest: new(policy.UnknownDest), Unread: policy.Unread{Dest: "why"}},
-		{Run: "top", Tool: "pay", Action: action, Cost: policy.Dollar, MCP: true},
+		{Run: "top", Tool: "pay", Action: action, Dir: "/é", Cost: policy.Dollar, MCP: true},
 		{Run: "top", Tool: "pay", Action: action, Guess: policy.Dollar, Dest: new(policy.UnknownDest)},
 		{Run: "top", Tool: "pay", Action: action, Unread: policy.Unread{Cost: "why", Dest: "because"}},
 	} {
@@ -53,6 +53,19 @@ func TestARequestCarriesTheWholeCall(t *testing.T) {
 			call.Unread.Cost != "" && strict.Unread.Cost == "" ||
 			call.Unread.Arguments != "" && strict.Unread.Arguments == "" {
 			t.Errorf("without its details, %+v becomes the laxer %+v", call, strict)
+		}
+	}
+}
+
+func TestALargeCallKeepsItsShortArguments(t *testing.T) {
+	t.Parallel()
+	for large, want := range map[string]string{
+		`{"text":"` + strings.Repeat("x", 1<<20) + `","n":1}`: `{"text":null,"n":1}`,
+		`[` + strings.Repeat(`"x",`, 1<<16) + `1]`:            `null`,
+	} {
+		got := carry(t, policy.Call{Tool: "t", Arguments: []byte(`{"a":` + large + `,"path":"p"}`)}, true)
+		if string(got.Arguments) != `{"a":`+want+`,"path":"p"}` || got.Unread.Arguments == "" {
+			t.Errorf("%.20s: got %.80s, %+v", large, got.Arguments, got.Unread)
 		}
 	}
 }

@@ -88,6 +88,9 @@ func (c *Client) Await(ctx context.Context, call policy.Call, denied admission.D
 	if err != nil && ctx.Err() != nil {
 		return denied, nil
 	}
+	if decision.RequestID == denied.RequestID { // a server that does not wait repeats only the request
+		decision.Rule = denied.Rule
+	}
 	return decision, err
 }
 

@@ -56,6 +56,7 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		return p, err
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), User: credential, Containment: cfg.Containment}
+	cfg.pointOutRules(p.Exec.Env)
 	if err := cfg.planMeter(ctx, p); err != nil {
 		return p, err
 	}

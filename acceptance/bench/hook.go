@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +18,7 @@ const hookTimerVariable = "BENCH_HOOK_TIMER"
 
 func init() {
 	register("hook", benchHook)
+	register("rules", benchRules)
 	if os.Getenv(hookTimerVariable) != "" {
 		os.Exit(timeCommands())
 	}
@@ -24,28 +27,7 @@ func init() {
 func benchHook(b *B) {
 	w := b.World()
 	empty := buildEmptyProgram(b, w)
-	self, err := os.Executable()
-	b.Must(err)
-
-	timer := w.Command("run", "--tools", "Read,Write", "--", "env", hookTimerVariable+"=1", self)
-	requests, err := timer.StdinPipe()
-	b.Must(err)
-	replies, err := timer.StdoutPipe()
-	b.Must(err)
-	timer.Stderr = os.Stderr
-	w.Launch(timer)
-	// trial times a command that reads the event, and checks whether it answers.
-	trial := func(event string, answers bool, command ...string) Trial {
-		return func() (took time.Duration) {
-			var written int
-			fmt.Fprintf(requests, "%q\n", strings.Join(append([]string{event}, command...), "\n"))
-			_, err := fmt.Fscanln(replies, &took, &written)
-			if b.Must(err); answers != (written > 0) {
-				b.Fatalf("%q wrote %d bytes", command, written)
-			}
-			return took
-		}
-	}
+	trial := hookTimer(b, w, "--tools", "Read,Write")
 
 	event := func(name, tool string, size int) string {
 		return w.Write(name, fmt.Sprintf(`{"session_id":"s","cwd":"/","hook_event_name":"PreToolUse",`+
@@ -60,6 +42,59 @@ func benchHook(b *B) {
 	b.Compare(Row{Measure: "hook call, denied", Peer: peer, Target: AtMostTimes(3.5)}, 500, trial(denied, true, hook...), floor)
 	b.Compare(Row{Measure: "hook call, 1 MiB of input", Peer: peer}, 100, trial(large, false, hook...), floor)
 	b.Compare(Row{Measure: "deadbolt --version", Peer: peer}, 300, trial(small, true, w.Bin, "--version"), floor)
+}
+
+// benchRules times a shell call and a write that 100 rules let pass. Under the
+// kernel's check, the hook's own start is also checked and recorded.
+func benchRules(b *B) {
+	w := b.World()
+	rules := []string{"--tools", "*", "--record", "--quiet"}
+	for i := range 50 {
+		rules = append(rules, "--deny", fmt.Sprintf("git verb%d --force", i), "--ask", fmt.Sprintf("Write(path=**/secret%d/*)", i))
+	}
+	plain := hookTimer(b, w, "--tools", "*")
+	checks := []string{"hook"}
+	if runtime.GOOS == "linux" {
+		checks = append(checks, "kernel")
+	}
+	for _, check := range checks {
+		ruled := hookTimer(b, w, append(rules, "--command-check", check)...)
+		for _, call := range [][2]string{
+			{"Bash", `{"command":"cd src && go test ./... | tail -n 5; git -C .. status --short"}`},
+			{"Write", `{"file_path":"/work/src/a.go","content":"package a"}`},
+		} {
+			event := w.Write(call[0], fmt.Sprintf(`{"session_id":"s","cwd":"/work","tool_name":%q,"tool_input":%s}`, call[0], call[1]))
+			hook := []string{w.Bin, "hook", "claude"}
+			row := Row{Measure: "hook call of " + call[0] + ", 100 rules by " + check + " and --record", Peer: "neither", Target: AtMostTimes(1.2)}
+			b.Compare(row, 300, ruled(event, false, hook...), plain(event, false, hook...))
+		}
+	}
+}
+
+// hookTimer starts a run with these flags. The function that it returns makes a
+// trial of a command there, which reads the event and is checked for an answer.
+func hookTimer(b *B, w *harness.World, flags ...string) func(event string, answers bool, command ...string) Trial {
+	self, err := os.Executable()
+	b.Must(err)
+
+	timer := w.Command(slices.Concat([]string{"run"}, flags, []string{"--", "env", hookTimerVariable + "=1", self})...)
+	requests, err := timer.StdinPipe()
+	b.Must(err)
+	replies, err := timer.StdoutPipe()
+	b.Must(err)
+	timer.Stderr = os.Stderr
+	w.Launch(timer)
+	return func(event string, answers bool, command ...string) Trial {
+		return func() (took time.Duration) {
+			var written int
+			fmt.Fprintf(requests, "%q\n", strings.Join(append([]string{event}, command...), "\n"))
+			_, err := fmt.Fscanln(replies, &took, &written)
+			if b.Must(err); answers != (written > 0) {
+				b.Fatalf("%q wrote %d bytes", command, written)
+			}
+			return took
+		}
+	}
 }
 
 // buildEmptyProgram builds it with the flags that the harness uses for deadbolt.

@@ -89,16 +89,16 @@ func isServersTool(name string) bool {
 	return strings.HasPrefix(name, "mcp_") || strings.HasPrefix(name, "MCP:")
 }
 
-// toolNames returns the call's tool, and each name that its MCP server may have
+// toolNames returns a tool's name, and each name that its MCP server may have
 // for it: agents put mcp__SERVER__, mcp_SERVER_ or MCP: in front.
-func toolNames(call *Call) []string {
-	names := []string{call.Tool}
-	if !isServersTool(call.Tool) {
+func toolNames(tool string) []string {
+	names := []string{tool}
+	if !isServersTool(tool) {
 		return names
 	}
-	rest, separator := call.Tool[len("mcp_"):], "_"
+	rest, separator := tool[len("mcp_"):], "_"
 	switch {
-	case call.Tool[0] == 'M':
+	case tool[0] == 'M':
 		return append(names, rest)
 	case strings.HasPrefix(rest, "_"):
 		separator = "__"

@@ -172,6 +172,15 @@ func Nearest(name string, known []string) (nearest string) {
 	return nearest
 }
 
+// SuggestTool returns "; did you mean X?" if one of known is close to name, and otherwise "".
+func SuggestTool(name string, known []string) string {
+	nearest := Nearest(name, known)
+	if nearest == "" || distance([]rune(fold(name)), []rune(fold(nearest))) > len(name)/4 {
+		return ""
+	}
+	return "; did you mean " + nearest + "?"
+}
+
 func fold(name string) string {
 	return strings.Map(func(r rune) rune {
 		if strings.ContainsRune("_-. ", r) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,6 +48,24 @@ func (r Rule) NamesProgram(knownTools []string) bool {
 		return r.command != nil
 	}
 	return !isServersTool(r.name) && (r.name == "*" || !slices.ContainsFunc(knownTools, r.names.match))
+}
+
+// NamesTool reports whether the rule can match a call of one of tools, which may hold patterns.
+func (r Rule) NamesTool(tools []string) bool {
+	if r.command != nil {
+		return slices.Contains(tools, r.text)
+	}
+	return slices.ContainsFunc(tools, r.names.match) || Matches(tools, r.name)
+}
+
+// OnServer returns the rule as it reads for the MCP server itself, which knows
+// mcp__mail__send as send. Any other rule is returned as it is.
+func (r Rule) OnServer() string {
+	names := toolNames(r.name)
+	if len(names) == 1 || names[1] == "" || r.command != nil {
+		return r.text
+	}
+	return names[1] + cmp.Or(r.text[len(r.name):], "()")
 }
 
 // ParseRule reads a rule. Its error is bad_request, and says how to mend the rule.
@@ -174,7 +193,7 @@ func (rules Rules) Match(call *Call) (hit Hit, found bool) {
 	case len(rules) == 0:
 		return hit, false
 	case call.Kind == ToolCall:
-		match = (&toolCall{Call: call, names: toolNames(call)}).match
+		match = (&toolCall{Call: call, names: toolNames(call.Tool)}).match
 	case call.Kind == Start && call.Program != nil:
 		match = (&start{call.Program, programNames(call.Program), call.Dir}).match
 	default:

@@ -39,7 +39,7 @@ the job file or an environment file.`,
 	fs.SetInterspersed(false) // the command's own flags are not ours
 	fs.SortFlags = false
 	file := fs.StringP("file", "f", "",
-		"read the command and options from this TOML `file`; flags override it, but add to --irreversible")
+		"read the command and options from this TOML `file`; flags override it, but add to --deny, --ask and --irreversible")
 	var cfg supervisor.Config
 	finishRun, finishJob := addRunFlags(fs, &cfg), addJobFlags(fs, &cfg)
 	fs.StringVar((*string)(&cfg.Hooks), "hooks", "",

@@ -9,7 +9,7 @@
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
 
 export type Allow = { decision: "allow" };
-export type Deny = { decision: "deny"; code: string; request_id?: string; note?: string };
+export type Deny = { decision: "deny"; code: string; request_id?: string; note?: string; rule?: string };
 export type Decision = Allow | Deny;
 
 export type Outcome<Result> =
@@ -34,6 +34,8 @@ export interface Policy {
   dest?: readonly string[] | null;
   offline_tools?: readonly string[] | null;
   irreversible?: readonly string[] | null;
+  deny?: readonly string[] | null;
+  ask?: readonly string[] | null;
   spend_cap?: number | null;
   [field: string]: unknown;
 }
@@ -54,9 +56,16 @@ export type Reply<Fields> = Partial<Fields> & { code?: string; decision?: "deny"
 
 /**
  * Asks whether the run may call the tool now. An allow charges the cost. In a
- * run that has an approval wait, this waits for the operator.
+ * run that has an approval wait, this waits for the operator. args are what
+ * rules are matched against, and what an operator is shown.
  */
-export function admit(agentId: string, tool: string, dest?: string | null, costUsd?: number | null): Promise<Decision>;
+export function admit(
+  agentId: string,
+  tool: string,
+  dest?: string | null,
+  costUsd?: number | null,
+  args?: object | null,
+): Promise<Decision>;
 
 /** Calls body once, and only on a fresh allow. What body throws is passed on. */
 export function dispatch<Result>(
@@ -65,6 +74,7 @@ export function dispatch<Result>(
   body: () => Result,
   dest?: string | null,
   costUsd?: number | null,
+  args?: object | null,
 ): Promise<Outcome<Awaited<Result>>>;
 
 /**

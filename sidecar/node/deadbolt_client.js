@@ -12,15 +12,15 @@ const util = require("node:util");
 const VERSION = "0.0.0-dev"; // set by the release
 
 /** @type {typeof Api.admit} */
-function admit(agentId, tool, dest, costUsd) {
+function admit(agentId, tool, dest, costUsd, args) {
   const body = { agent_id: agentId, tool, dest: dest ?? undefined };
-  return decide(() => ["/admit", { ...body, cost_usd: dollars(costUsd) }]);
+  return decide(() => ["/admit", { ...body, cost_usd: dollars(costUsd), ...argumentMembers(args) }]);
 }
 
 /** @type {typeof Api.dispatch} */
-async function dispatch(agentId, tool, body, dest, costUsd) {
+async function dispatch(agentId, tool, body, dest, costUsd, args) {
   requireFunction(body);
-  const decision = await admit(agentId, tool, dest, costUsd);
+  const decision = await admit(agentId, tool, dest, costUsd, args);
   if (decision.decision !== "allow") return { executed: false, decision };
   return { executed: true, decision, result: await body() };
 }
@@ -139,6 +139,48 @@ function requireFunction(body) {
 function dollars(cost) {
   if (cost != null && !(Number.isFinite(cost) && cost >= 0)) throw new TypeError("a cost is a number, 0 or more");
   return cost ?? undefined;
+}
+
+// A plain call's arguments. Only rules and approvals depend on them, so what
+// cannot be sent is marked as left out, and fails nothing.
+
+const MAX_ARGUMENT_BYTES = 60_000; // leaves room in a request for its other members
+const MAX_DIR_BYTES = 2048;
+
+// Ever stricter limits of a value's size, each with the depth from which arrays and objects count too.
+const ABRIDGEMENTS = [[45_000, 32], [4096, 32], [256, 32], [4096, 1], [256, 1]];
+
+/** @param {unknown} value */
+const sizeOf = (value) => Buffer.byteLength(JSON.stringify(value));
+
+/** @param {object | null | undefined} args */
+function argumentMembers(args) {
+  if (args == null) return {};
+  try {
+    const dir = sizeOf(process.cwd()) <= MAX_DIR_BYTES ? process.cwd() : undefined;
+    const whole = JSON.parse(JSON.stringify(args, refuseUnsendable));
+    if (sizeOf(whole) <= MAX_ARGUMENT_BYTES) return { dir, arguments: whole };
+    for (const [size, depth] of ABRIDGEMENTS) {
+      const short = abridged(whole, size, depth);
+      if (sizeOf(short) <= MAX_ARGUMENT_BYTES) return { dir, arguments: short, arguments_omitted: true };
+    }
+  } catch (error) {
+    explain("the arguments are left out: %s", error);
+  }
+  return { arguments_omitted: true };
+}
+
+/** @type {(key: string, value: unknown) => unknown} */
+function refuseUnsendable(key, value) {
+  if (util.types.isSet(value)) throw new TypeError(`JSON cannot hold ${key}`);
+  return typeof value === "string" ? wellFormed(value) : refuseLoss(wellFormed(key), value);
+}
+
+/** @type {(value: unknown, size: number, depth: number) => unknown} */
+function abridged(value, size, depth) {
+  if (depth === 0 || typeof value !== "object" || value === null) return sizeOf(value) <= size ? value : null;
+  if (Array.isArray(value)) return value.map((item) => abridged(item, size, depth - 1));
+  return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, abridged(member, size, depth - 1)]));
 }
 
 // Envelopes. The gate judges the JSON that it is sent, and the body acts on

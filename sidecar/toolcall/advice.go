@@ -26,7 +26,7 @@ func Deny(call policy.Call, decision admission.Decision) Denial {
 	case "purpose_exceeded":
 		hint = "The operator has not allowed this tool or destination. Do not retry or work around it; ask the operator."
 		if decision.Rule != "" {
-			hint = "The operator has set a rule against this. Do not work around it; ask the operator."
+			hint = "The operator has set a rule. Do not do what it forbids in another way; ask the operator."
 		}
 		if decision.Note == "" && call.Dest != nil {
 			decision.Note = sourceOfDest(call)

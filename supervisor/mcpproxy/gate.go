@@ -96,7 +96,7 @@ func (p *proxy) warnOfNoToolList(ctx context.Context) {
 // callOf returns a tools/call as the gate sees it.
 func (p *proxy) callOf(m mcpwire.Message) policy.Call {
 	call := toolcall.Read(m.Tool, m.Arguments)
-	call.Run, call.MCP = p.Run.ID, true
+	call.Run, call.MCP, call.Dir = p.Run.ID, true, p.dir
 	if grant, listed := p.Grants[m.Tool]; listed {
 		return toolcall.Exact(call, p.Run.ID, grant.Nonce, grant.ExpiresAt)
 	}

@@ -34,6 +34,7 @@ func (p *proxy) checkLimits(m mcpwire.Message) error {
 	given := p.Applied.Replace(p.Run.Policy)
 	limits := admission.Policy{Irreversible: given.Irreversible, Prices: given.Prices}
 	wildcard := slices.ContainsFunc(given.Tools, func(tool string) bool { return strings.HasSuffix(tool, "*") })
+	p.rulesSeen.Do(func() { p.pointOutRules(m, wildcard) })
 	if !wildcard || len(limits.Irreversible)+len(limits.Prices) == 0 || p.checkedTools[m.Tool] {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -63,12 +64,14 @@ type proxy struct {
 	Config
 	gate           sidecar.Gate
 	await          func(context.Context, policy.Call, admission.Decision) (admission.Decision, error)
+	dir            string // the server's folder
 	warnings       chan error
 	client, server lineWriter
 	inFlight       inFlight
 	held           []heldCall // only the client's reader uses it
 	absence        absence
 	hidden         hiddenTools
+	rulesSeen      sync.Once       // see pointOutRules
 	ownRequests    sync.Map        // idKey to chan []byte, for the requests that the proxy itself makes of the server
 	checkedTools   map[string]bool // see checkLimits; only the client's reader uses it
 
@@ -101,6 +104,8 @@ func Serve(ctx context.Context, cfg Config) error {
 		return err
 	}
 	p := &proxy{Config: cfg, clientGone: newLatch(), inputRead: newLatch(), ready: newLatch(), ended: newLatch()}
+	p.dir, _ = filepath.Abs(cfg.Run.Dir) // rules allow for an unknown one
+	p.Run.Policy.Deny, p.Run.Policy.Ask = withServersNames(cfg.Run.Policy.Deny), withServersNames(cfg.Run.Policy.Ask)
 	err := p.connect(ctx)
 	if p.gate != nil {
 		defer p.gate.Close()

@@ -17,13 +17,13 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// Limits of what is read.
+// Limits of what is read. The gate holds the store meanwhile, so the worst case must be short.
 const (
-	MaxSize     = 256 << 10 // bytes of a line
+	MaxSize     = 64 << 10 // bytes of a line
 	maxCommands = 4096
 	maxDepth    = 16 // of wrappers
 	maxDirs     = 8
-	maxWork     = 16 * MaxSize // bytes and words, however often wrappers pass them on
+	maxWork     = 4 * MaxSize // bytes and words, however often wrappers pass them on
 )
 
 // The causes quote nothing of the line, since they are kept as evidence.

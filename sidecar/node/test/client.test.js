@@ -41,6 +41,17 @@ test("a limit or a destination that JSON would lose is refused", async () => {
   for (const dest of [NaN, () => "a.test"]) assert.deepEqual(await client.admit(run, "t", dest), denial("bad_request"));
 });
 
+test("rules see the arguments", async () => {
+  const run = await newRun("ruled", { deny: [`write(path=${process.cwd()}/.env)`] });
+  for (const text of ["", "é".repeat(100_000), Array(100_000).fill("x")]) {
+    assert.deepEqual(await client.admit(run, "write", null, null, { text, path: "a" }), { decision: "allow" });
+    const outcome = await client.dispatch(run, "write", assert.fail, null, null, { text, path: ".env" });
+    assert.match(outcome.decision.note, / forbids /);
+  }
+  assert.match((await client.admit(run, "write", null, null, { path: new Set([".env"]) })).note, /may forbid/);
+  assert.deepEqual(await client.admit(run, "read", null, null, { n: 1n }), { decision: "allow" });
+});
+
 test("a body may be async, and what it throws is passed on", async () => {
   const run = await newRun("bodies");
   const outcome = await client.dispatch(run, "t", async () => 7);

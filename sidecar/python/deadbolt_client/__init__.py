@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat
 from urllib.parse import quote, urlencode
 
-from . import _envelope
+from . import _arguments, _envelope
 from ._transport import GateError, in_thread, request, sock_path
 
 __version__ = "0.0.0-dev"  # set by the release
@@ -47,15 +47,23 @@ _MAX_WAIT_SECS = 86400  # for an operator
 
 
 def admit(
-    agent_id: str, tool: str, dest: str | None = None, *, cost_usd: SupportsFloat | None = None
+    agent_id: str,
+    tool: str,
+    dest: str | None = None,
+    *,
+    cost_usd: SupportsFloat | None = None,
+    arguments: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Ask whether the run may call the tool now. An allow charges the cost.
 
+    arguments are what rules are matched against, and what an operator is shown.
     In a run that has an approval wait, this waits for the operator.
     """
     body: dict[str, Any] = {"agent_id": agent_id, "tool": tool}
     if dest is not None:
         body["dest"] = dest
+    if arguments is not None:
+        body.update(_arguments.members(arguments))
     try:
         if cost_usd is not None:
             body["cost_usd"] = _dollars(cost_usd)
@@ -71,6 +79,7 @@ def dispatch(
     dest: str | None = None,
     *,
     cost_usd: SupportsFloat | None = None,
+    arguments: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Call body once, and only on a fresh allow.
 
@@ -78,7 +87,7 @@ def dispatch(
     raises is passed on.
     """
     _require_plain(body)
-    return _run(admit(agent_id, tool, dest, cost_usd=cost_usd), body)
+    return _run(admit(agent_id, tool, dest, cost_usd=cost_usd, arguments=arguments), body)
 
 
 async def dispatch_async(
@@ -88,10 +97,11 @@ async def dispatch_async(
     dest: str | None = None,
     *,
     cost_usd: SupportsFloat | None = None,
+    arguments: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Like `dispatch`, without blocking the event loop. An awaitable result is awaited."""
     _require_callable(body)
-    return await _run_async(lambda: admit(agent_id, tool, dest, cost_usd=cost_usd), body)
+    return await _run_async(lambda: admit(agent_id, tool, dest, cost_usd=cost_usd, arguments=arguments), body)
 
 
 def prepare_action(

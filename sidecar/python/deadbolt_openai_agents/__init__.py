@@ -97,15 +97,16 @@ def protected_tool(
             def threaded(admitted: _Arguments | None = None) -> Any:
                 return None if abandoned() else body(admitted)
 
+            plain: dict[str, Any] = {} if action else {"cost_usd": cost, "arguments": _as_json(call.arguments)}
             if inspect.iscoroutinefunction(function):
                 if action:
                     pending = deadbolt_client.dispatch_action_async(action, body, cost_usd=cost)
                 else:
-                    pending = deadbolt_client.dispatch_async(agent_id, tool, body, dest, cost_usd=cost)
+                    pending = deadbolt_client.dispatch_async(agent_id, tool, body, dest, **plain)
             elif action:
                 pending = in_thread(lambda: deadbolt_client.dispatch_action(action, threaded, cost_usd=cost))
             else:
-                pending = in_thread(lambda: deadbolt_client.dispatch(agent_id, tool, threaded, dest, cost_usd=cost))
+                pending = in_thread(lambda: deadbolt_client.dispatch(agent_id, tool, threaded, dest, **plain))
             outcome = await pending
             if not outcome["executed"]:
                 raise DeadboltDenied(outcome["decision"]["code"])
@@ -115,6 +116,19 @@ def protected_tool(
         return made
 
     return decorate
+
+
+def _as_json(arguments: _Arguments) -> _Arguments:
+    """Return what the model gave, which the SDK has turned into models, dates and the like."""
+    from agents import RunContextWrapper
+    from pydantic_core import to_jsonable_python
+
+    given = {name: value for name, value in arguments.items() if not isinstance(value, RunContextWrapper)}
+    try:
+        plain: _Arguments = to_jsonable_python(given, serialize_unknown=True)
+    except ValueError:
+        return given  # the client marks what it cannot send
+    return plain
 
 
 def _signature(function: object, *, exact: bool) -> inspect.Signature:

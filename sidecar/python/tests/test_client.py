@@ -31,6 +31,15 @@ class Control(GateCase):
         self.assertEqual(client.admit("team/a:1", "write"), denial("purpose_exceeded"))
         self.assertEqual(client.spend("worker", 2), {"ok": True, "spend_usd": 2, "code": "spend_cap"})
 
+    def test_rules_see_the_arguments(self):
+        self.assertEqual(client.policy("worker", deny=[f"write(path={os.getcwd()}/.env)"]), {"ok": True})
+        for text in ("", "é" * 100_000, ["x"] * 100_000):
+            self.assertEqual(client.admit("worker", "write", arguments={"text": text, "path": "a"}), ALLOW)
+            outcome = client.dispatch("worker", "write", self.fail, arguments={"text": text, "path": ".env"})
+            self.assertIn(" forbids ", outcome["decision"]["note"])
+        self.assertIn("may forbid", client.admit("worker", "write", arguments={"path": object()})["note"])
+        self.assertEqual(client.admit("worker", "read", arguments={"path": object()}), ALLOW)
+
     def test_admission_credential_hides_the_operator_token(self):
         os.environ["DEADBOLT_ADMISSION_TOKEN"] = self.issue("credential").read_text()
         self.assertEqual(client.admit("worker", "read"), ALLOW)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pathlib
 import threading
 import unittest
 from unittest import mock
@@ -69,6 +70,17 @@ class Adapter(GateCase):
             call(tool, **arguments)
         self.assertEqual(denial_code(caught.exception), code)
         self.assertEqual(len(self.sent), before)
+
+    def test_rules_see_the_arguments(self):
+        def write(context: agents.RunContextWrapper, path: pathlib.PurePosixPath) -> str:
+            return "written"
+
+        tool = protected_tool(agent_id="worker", strict_mode=False)(write)
+        deadbolt("policy", "worker", "--deny", "write(path=**/.env)")
+        self.assertEqual(call(tool, path="a"), "written")
+        with self.assertRaises(agents.UserError) as raised:
+            call(tool, path=".env")
+        self.assertEqual(denial_code(raised.exception), "purpose_exceeded")
 
     def test_allow_then_kill(self):
         tools = [protected_tool(agent_id="worker")(function) for function in (self.send, self.send_async)]
