@@ -187,10 +187,9 @@ func TestInteropHookPermanentEntry(t *testing.T) {
 		}
 		r := w.startCommand(w.shellCalls("touch marker"), append([]string{w.host}, flags...)).Wait()
 		w.denied(r, "marker", "no_lease")
-		{
-			r = w.start(w.shellCalls("touch marker"), []string{"--max-calls", "1"}).Wait()
-			r.Check(w.Exists("marker"), "with the hook installed twice, the call did not run")
-		}
+		w.flags = flags
+		r = w.start(w.shellCalls("touch marker", "touch second"), []string{"--max-calls", "1"}).Wait()
+		r.Check(w.Exists("marker") && !w.Exists("second"), "with the hook installed twice, want the first call alone")
 	})
 }
 

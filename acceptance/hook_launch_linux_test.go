@@ -127,3 +127,24 @@ func TestInteropHookStopsNothingHarmless(t *testing.T) {
 	r.Check(strings.HasPrefix(after, before) && strings.Contains(after, "notes") && !strings.Contains(after, "deadbolt-agents"), "config.toml is now %s", after)
 	r.Check(strings.Contains(w.Read("home/.codex/auth.json"), "made-up"), "the login was lost")
 }
+
+func TestInteropHookAndProxyMakeOneCall(t *testing.T) {
+	t.Parallel()
+	forEachAgent(t, func(_ *testing.T, w agentWorld) {
+		w.Script("notes", notesServer)
+		call := modelCall{"mcp__notes__read-note", modelJSON{}}
+		add := w.host + " mcp add notes -- deadbolt mcp-proxy -- ./notes; " + w.line()
+		switch w.host {
+		case "claude":
+			add += " mcp__notes__read-note"
+		case "codex":
+			call.Name = "mcp__notes/read_note"
+		case "gemini":
+			call.Name, add = "mcp_notes_read-note", w.line()
+			w.Write(w.settings, `{"mcpServers":{"notes":{"command":"deadbolt","args":["mcp-proxy","--","./notes"]}},`+w.Read(w.settings)[1:])
+		}
+		r := w.launchWith([]modelCall{call, call}, "--tools", "read-note", "--max-calls", "1", "--", "sh", "-c", add)
+		w.denied(r, "marker", "spend_cap")
+		r.Check(w.Read("calls") == "call\n", "the server had the calls %q, want one", w.Read("calls"))
+	})
+}

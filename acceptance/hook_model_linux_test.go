@@ -155,6 +155,9 @@ func openAIEvents(call *modelCall, id string) []modelJSON {
 	item := modelJSON{"type": "message", "role": "assistant", "content": []modelJSON{{"type": "output_text", "text": "done"}}}
 	if call != nil {
 		item = modelJSON{"type": "function_call", "call_id": id, "name": call.Name, "arguments": hookJSON(call.Input)}
+		if namespace, name, ok := strings.Cut(call.Name, "/"); ok {
+			item["namespace"], item["name"] = namespace, name
+		}
 	}
 	return []modelJSON{
 		{"type": "response.output_item.done", "item": item},

@@ -164,6 +164,7 @@ func (v *view) gather(req *attempt) (f facts, q *question, err error) {
 	f.now = v.now
 	if err == nil {
 		f.rules, err = applyRules(req, f.line)
+		f.earlier = priorOf(req, f)
 	}
 	if err != nil || needsApproval(req, f) == nil {
 		return f, nil, err
@@ -201,8 +202,14 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		return d, v, t.recordDecision(nil, req, v)
 	}
 	run := f.line[0]
+	if d.Allowed && req.AdmittedAs == run.ID && v.cost <= f.earlier.paid {
+		return d, v, nil // it is in the records already
+	}
+	if f.earlier.runs != nil { // the verdict was reached on copies, and the next call will note a lapse or a cap
+		v.capped = nil
+	}
 	req.recorded = records(f.line)
-	if final(v.code) && v.by != nil {
+	if final(v.code) && v.by != nil && f.earlier.runs == nil {
 		t.lapse(v.by)
 	}
 	if req.Kind != policy.ModelRequest {
@@ -212,13 +219,19 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 		t.touch(run)
 	}
 	switch {
+	case d.Allowed && f.earlier.runs != nil:
+		t.chargeAgain(f, v.cost)
 	case d.Allowed && req.Kind == policy.ToolCall:
 		t.charge(f.line, v.cost, 1)
 	case d.Allowed && v.cost > 0:
 		t.charge(f.line, v.cost, 0)
 	}
 	if v.useApproval {
-		run.Approvals = without(run.Approvals, req.Tool)
+		used := req.Tool
+		if !slices.Contains(run.Approvals, used) {
+			used = req.Alias
+		}
+		run.Approvals = without(run.Approvals, used)
 		t.save(run)
 		t.changes.Sync = true
 	}

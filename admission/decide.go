@@ -11,10 +11,11 @@ import (
 
 // facts is all that a decision rests on besides the request.
 type facts struct {
-	now   store.Time
-	line  []*store.Run // the run and its ancestors, nearest first; empty for an unknown run
-	grant *store.Grant // made for exactly this call, in whatever state
-	rules rulings
+	now     store.Time
+	line    []*store.Run // the run and its ancestors, nearest first; empty for an unknown run
+	grant   *store.Grant // made for exactly this call, in whatever state
+	rules   rulings
+	earlier prior
 }
 
 // verdict is a decision with all that follows from it.
@@ -38,6 +39,7 @@ type verdict struct {
 // arguments and changes nothing. The first denial ends it, and uses nothing up.
 func decide(req *attempt, f facts) verdict {
 	granted := f.grant != nil && f.grant.Used == 0 && f.grant.Revoked == 0 && f.now.Wall < f.grant.Expires
+	f.line = f.earlier.undone(f.line)
 	v := judge(req, f, granted)
 	if v.code == CodeNeedsHuman {
 		v.askable = judge(req, f, true).code == ""
@@ -91,7 +93,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 	}
 
 	// A grant for a call whose arguments nobody saw is not an exact one.
-	exact := req.Action != nil || granted && req.Arguments != nil
+	exact := req.Action != nil || (granted || f.earlier.approved) && req.Arguments != nil
 	for _, a := range ancestors {
 		v = v.checkPurpose(req, a, exact)
 		if v.code != "" {
@@ -111,7 +113,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 	}
 
 	if req.Unread.Cost != "" {
-		capped := guessCountsFor(req.Tool, f.line)
+		capped := guessCountsFor(req, f.line)
 		if capped != nil {
 			v.note = req.Unread.Cost
 			return v.deny(CodeBadRequest, capped, RuleSpendCap, "the call's amount cannot be charged against the cap of run %s", capped.ID)
@@ -131,7 +133,7 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 		v.useGrant = true
 	case req.Action != nil:
 		return v.deny(CodeNeedsHuman, run, RuleGrant, "run %s holds no unused grant for exactly this action", run.ID)
-	case slices.Contains(run.Approvals, req.Tool):
+	case slices.Contains(run.Approvals, req.Tool), slices.Contains(run.Approvals, req.Alias):
 		v.useApproval = true
 	case f.rules.ask != nil:
 		v.quoted = f.rules.ask.rule
@@ -144,6 +146,9 @@ func judge(req *attempt, f facts, granted bool) (v verdict) {
 
 // needsApproval returns the nearest run by which the call needs a person's consent.
 func needsApproval(req *attempt, f facts) *store.Run {
+	if f.earlier.approved {
+		return nil
+	}
 	if f.rules.ask != nil {
 		return f.rules.ask.by
 	}
@@ -151,7 +156,7 @@ func needsApproval(req *attempt, f facts) *store.Run {
 		return nil
 	}
 	for _, run := range f.line {
-		if req.Action != nil || run.Policy.NeedsApproval(&req.Request) || policy.Matches(run.ExactOnly, req.Tool) {
+		if req.Action != nil || run.Policy.NeedsApproval(&req.Request) || req.among(run.ExactOnly) {
 			return run
 		}
 	}
@@ -168,13 +173,17 @@ func costOf(req *attempt, line []*store.Run) Money {
 	for _, run := range line {
 		price, priced := run.Policy.Price(req.Tool)
 		cost = max(cost, price)
+		if req.Alias != "" {
+			other, _ := run.Policy.Price(req.Alias)
+			cost = max(cost, other)
+		}
 		for pattern, price := range run.Policy.Prices {
 			if !priced && req.MCP && policy.Resembles([]string{pattern}, req.Tool) {
 				cost = max(cost, price)
 			}
 		}
 	}
-	if req.Guess > cost && guessCountsFor(req.Tool, line) != nil {
+	if req.Guess > cost && guessCountsFor(req, line) != nil {
 		return req.Guess
 	}
 	return cost
@@ -183,10 +192,13 @@ func costOf(req *attempt, line []*store.Run) Money {
 // guessCountsFor returns a run whose cap is charged with the amounts found in
 // the tool's arguments, or nil. A price of 0 exempts the tool from the caps of
 // that run and its descendants, and never from an ancestor's.
-func guessCountsFor(tool string, line []*store.Run) *store.Run {
+func guessCountsFor(req *attempt, line []*store.Run) *store.Run {
 	free := false
 	for _, run := range slices.Backward(line) {
-		price, priced := run.Policy.Price(tool)
+		price, priced := run.Policy.Price(req.Tool)
+		if !priced && req.Alias != "" {
+			price, priced = run.Policy.Price(req.Alias)
+		}
 		if priced {
 			free = price == 0
 		}
@@ -227,9 +239,9 @@ func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict 
 	case req.Kind == policy.Connection && p.Dest != nil && (req.Dest == nil || !policy.MatchesDest(p.Dest, *req.Dest)):
 		return v.deny(CodePurposeExceeded, run, RuleDest, "the destination is not among those of run %s", run.ID)
 	case req.Kind != policy.ToolCall:
-	case clipOf(run, req.Tool) != nil:
+	case clipOf(run, req.Tool) != nil, req.Alias != "" && clipOf(run, req.Alias) != nil:
 		return v.deny(CodePurposeExceeded, run, RuleClip, "%s is clipped on run %s", req.Tool, run.ID)
-	case p.Tools != nil && !policy.Matches(p.Tools, req.Tool):
+	case p.Tools != nil && !req.among(p.Tools):
 		return v.deny(CodePurposeExceeded, run, RuleTools, "%s is not among the tools of run %s", req.Tool, run.ID)
 	case p.Dest != nil && req.Dest != nil && !policy.MatchesDest(p.Dest, *req.Dest):
 		v.note = req.Unread.Dest
@@ -237,10 +249,10 @@ func (v verdict) checkPurpose(req *attempt, run *store.Run, exact bool) verdict 
 	case p.Dest != nil && req.Unread.Dest != "" && !slices.Contains(p.Dest, "*"):
 		v.note = req.Unread.Dest
 		return v.deny(CodeBadRequest, run, RuleDest, "the destination cannot be checked against those of run %s", run.ID)
-	case p.Dest != nil && req.Dest == nil && req.Unread.Dest == "" && !policy.Matches(p.OfflineTools, req.Tool):
+	case p.Dest != nil && req.Dest == nil && req.Unread.Dest == "" && !req.among(p.OfflineTools):
 		return v.deny(CodePurposeExceeded, run, RuleOfflineTools,
 			"the call has no destination, and %s is not among the offline tools of run %s", req.Tool, run.ID)
-	case !exact && policy.Matches(run.ExactOnly, req.Tool):
+	case !exact && req.among(run.ExactOnly):
 		return v.deny(CodeNeedsHuman, run, RuleExactOnly, "run %s allows %s only as an approved exact action", run.ID, req.Tool)
 	}
 	return v

@@ -37,7 +37,11 @@ func firstArgs(id int) []string {
 
 // arrivals goes by the numbers that the kernel has given out, to threads too, so
 // a host that starts nothing costs one read.
-type arrivals struct{ newest int }
+type arrivals struct{ newest, skipped int }
+
+// skip passes over the strangers' numbers. It stays one look behind, because the
+// kernel adds to a running process's time only at its next tick.
+func (a *arrivals) skip() { a.newest, a.skipped = a.skipped, newestPID() }
 
 // maxNewIDs is where listing every process becomes cheaper than trying each number.
 const maxNewIDs = 4096
@@ -55,7 +59,7 @@ func (a *arrivals) next(wanted func([]string) bool) (found []Identity) {
 			ids = append(ids, id)
 		}
 	}
-	a.newest = newest
+	a.newest, a.skipped = newest, newest
 	for _, id := range ids {
 		if args := firstArgs(id); len(args) == 0 || !wanted(args) {
 			continue

@@ -20,6 +20,10 @@ func (s *Server) serveAdmit(ctx context.Context, r *request) reply {
 		return refusal(err)
 	}
 	var decision admission.Decision
+	if s.Scope != nil && s.Scope.Pair != nil {
+		decided := s.Scope.Pair(&call)
+		defer func() { decided(decision) }()
+	}
 	if r.query.Has("await") {
 		decision, err = s.hold(ctx, r, call)
 	} else {

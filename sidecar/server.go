@@ -59,6 +59,9 @@ type Scope struct {
 	// ApprovalWait says how long [Client.Await] may hold a call of that run for
 	// an operator's answer. Nil or zero leaves it to the client.
 	ApprovalWait func(run string) time.Duration
+
+	// Pair, if set, may give a call its Alias and AdmittedAs, and is told the decision.
+	Pair func(*admission.Request) (decided func(admission.Decision))
 }
 
 // Serve answers requests until ctx ends, and then returns nil; or until the

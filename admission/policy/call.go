@@ -29,6 +29,12 @@ type Call struct {
 	Run  string
 	Kind Kind
 	Tool string
+	// Alias is a second name of the tool. A limit that names either applies.
+	Alias string
+	// AdmittedAs is the run, this one or an ancestor, as which the call has been admitted
+	// before, under Alias. From there up it is not counted, charged or approved again.
+	// Like Alias, it comes only from a program that holds the gate.
+	AdmittedAs string
 	// Ref is the caller's own name for the call, by which its result finds it. It is never stored.
 	Ref string
 	// Program is what a Start runs.

@@ -166,6 +166,9 @@ func (p Policy) NeedsApproval(call *Call) bool {
 	if call.MCP {
 		matches = Resembles
 	}
+	if call.Alias != "" && Resembles(p.Irreversible, call.Alias) {
+		return true
+	}
 	return matches(p.Irreversible, call.Tool) || slices.ContainsFunc(p.Irreversible, func(name string) bool {
 		return strings.Contains(name, " ") && matches(strings.Fields(strings.TrimSuffix(name, " *")), call.Tool)
 	})

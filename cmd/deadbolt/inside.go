@@ -24,7 +24,7 @@ var allowedInside = []string{
 	"ps", "status", "wait", "logs", "report", "show", "events", "export", "incident", "verify", "explain", "pending", "doctor",
 	"credential list", "supervisor list",
 	// These use no store, or one of their own.
-	"action", "action inspect", "credential", "supervisor", "hook config", "drill", "manual", "version",
+	"action", "action inspect", "credential", "supervisor", "hook config", "tools", "drill", "manual", "version",
 	// Its store is named by its config, so it makes this check itself.
 	"mcp-bundle",
 }

@@ -16,6 +16,14 @@ const (
 	SyncWord  = "sync"
 )
 
+// inheritedMark is the variable that tells the hook of a [Setup] from a permanent one.
+const inheritedMark = "DEADBOLT_HOOK_INHERITED"
+
+// IsSpare reports whether this process is a permanent hook of an agent that has been given ours too.
+func IsSpare(host hook.Host) bool {
+	return (host == hook.Claude || host == hook.Codex) && os.Getenv(inheritedMark) == "" && kinds[host].lacks(launch{env: os.Environ()}) == ""
+}
+
 // signOfLife returns the hook that an agent calls as a session starts. It is
 // like the gate's in all but its command, so that what disables one disables both.
 func signOfLife(host hook.Host, binary string) []object {

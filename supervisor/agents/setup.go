@@ -156,6 +156,12 @@ func (s *Setup) hooks(host hook.Host) map[string][]object {
 	for event, groups := range host.Settings(s.Binary)["hooks"].(object) {
 		events[event] = groups.([]object)
 	}
+	if host != hook.Gemini { // which itself runs an entry once that it finds twice
+		for _, groups := range events {
+			handler := groups[0]["hooks"].([]object)[0]
+			handler["command"] = inheritedMark + "=1 " + handler["command"].(string)
+		}
+	}
 	events["SessionStart"] = signOfLife(host, s.Binary)
 	if s.Record {
 		maps.Copy(events, host.AfterHooks(s.Binary))

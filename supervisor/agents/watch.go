@@ -27,9 +27,11 @@ const (
 type Watch struct {
 	// Env is the job's environment, which is assumed of a process whose own cannot be read.
 	Env []string
+	// Tree returns the job's tree, or nil while there is none.
+	Tree func() *procgroup.Tree
 	// Inside reports whether a process is this watch's to judge.
 	Inside func(procgroup.Identity) bool
-	// Busy, if set, is called at each look that finds any new process on the host.
+	// Busy, if set, is called at each look that may have found the tree at work.
 	Busy func()
 	// Meter, if set, is one that every agent must use. With NoHook, nothing else is asked of them.
 	Meter  *Meter
@@ -72,6 +74,18 @@ func (w *Watch) checkMeter(host hook.Host, p procgroup.Program) error {
 	return w.Meter.check(host, p)
 }
 
+// HasHeard reports whether the nearest agent among the given processes has been heard.
+func (w *Watch) HasHeard(lineage iter.Seq[procgroup.Identity]) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for id := range lineage {
+		if recognize(id.Program()) != "" {
+			return w.agents[id] != nil && w.agents[id].heard
+		}
+	}
+	return false
+}
+
 func (w *Watch) note(id procgroup.Identity, a *agent) {
 	if w.agents == nil {
 		w.agents = map[procgroup.Identity]*agent{}
@@ -97,7 +111,7 @@ func (w *Watch) Run(ctx context.Context) error {
 		case <-timer.C:
 		}
 		busy := false
-		arrived := arrivals.Next(func(args []string) bool {
+		arrived := arrivals.Next(w.Tree(), func(args []string) bool {
 			busy = true
 			return Named(args[scriptAt(args)]) != "" || isGeminiShell(args)
 		})

@@ -64,12 +64,25 @@ func greet(ctx context.Context, host string) {
 	}
 }
 
+// isHeard reports whether a supervisor above has had the greeting of this process's agent.
+func isHeard(ctx context.Context) bool {
+	candidates, _ := registry.Candidates()
+	return slices.ContainsFunc(candidates, func(candidate registry.Candidate) bool {
+		r, _ := protocol.CallParent(ctx, candidate.Socket, protocol.Request{Heard: true})
+		return r.Heard
+	})
+}
+
 // exitDenied is the status that every host takes for a denial.
 const exitDenied = 2
 
 // AnswerHook makes this process a host's hook: it answers the event on standard
 // input, and returns the status with which to exit.
 func AnswerHook(ctx context.Context, host hook.Host, timeout time.Duration) (status int) {
+	if agents.IsSpare(host) && isHeard(ctx) { // the run's own hook decides this call, and two would count it twice
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		return 0
+	}
 	// Dying of a signal would let the call through.
 	ctx, giveUp := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	h := hook.Hook{Host: host, Connect: connectHook, Timeout: timeout}

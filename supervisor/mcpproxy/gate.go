@@ -31,7 +31,7 @@ func (p *proxy) connect(ctx context.Context) (err error) {
 	case err != nil:
 		return err
 	case parent != nil:
-		route.Sidecar = parent.Client()
+		p.parent, route.Sidecar = parent, parent.Client()
 	case hasCredential && p.Applied.IsZero():
 		// The proxy was meant to have that credential's small authority, and not the store's.
 		// A caller that has applied a policy has shown that it means to use the store.

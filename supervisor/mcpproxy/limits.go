@@ -87,35 +87,8 @@ func (p *proxy) listTools(m mcpwire.Message) (names []string, err error) {
 		delete(meta, "progressToken") // it belongs to the client's request
 		params["_meta"] = meta
 	}
-	for {
+	return allTools(params, func(params mcpwire.Object) ([]byte, error) {
 		id := jsontext.Value(`"deadbolt-` + rand.Text() + `"`)
-		line, err := p.request(ctx, id, mcpwire.Request{ID: id}.Ask(mcpwire.ListTools, params))
-		if err != nil {
-			return nil, err
-		}
-		var page struct {
-			Result struct {
-				Tools []struct {
-					Name string `json:"name"`
-				} `json:"tools"`
-				NextCursor string `json:"nextCursor"`
-			} `json:"result"`
-		}
-		err = json.Unmarshal(line, &page, lenient)
-		for _, tool := range page.Result.Tools {
-			names = append(names, tool.Name)
-		}
-		switch {
-		case err != nil || page.Result.Tools == nil:
-			return nil, errors.New("its answer to tools/list is no list of tools")
-		case len(names) > maxTools:
-			return nil, fmt.Errorf("it lists over %d", maxTools)
-		case page.Result.NextCursor != "":
-			params["cursor"] = page.Result.NextCursor
-		case len(names) == 0:
-			return nil, errors.New("it lists none")
-		default:
-			return names, nil
-		}
-	}
+		return p.request(ctx, id, mcpwire.Request{ID: id}.Ask(mcpwire.ListTools, params))
+	})
 }

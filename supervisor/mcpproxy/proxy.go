@@ -19,6 +19,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
 // exitWait is how long a server has to exit once its input has ended, if it has
@@ -63,6 +64,7 @@ func (c Config) Validate() error {
 type proxy struct {
 	Config
 	gate           sidecar.Gate
+	parent         *control.ParentRun // nil outside a run
 	await          func(context.Context, policy.Call, admission.Decision) (admission.Decision, error)
 	dir            string // the server's folder
 	warnings       chan error

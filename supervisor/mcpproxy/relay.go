@@ -185,6 +185,7 @@ func (p *proxy) passToClient(e mcpwire.Envelope, line []byte) {
 		switch request := p.inFlight.remove(e.ID); {
 		case request == nil:
 		case request.listing:
+			p.announce(line)
 			line = p.hideUncallable(*request, line)
 		case request.recordedAs != "":
 			p.finish(*request, line)

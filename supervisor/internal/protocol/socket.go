@@ -40,10 +40,12 @@ type Request struct {
 
 	// The rest is for the processes inside the run.
 	Who          bool
-	Hold         bool   // until the connection closes
-	Spare        bool   `json:",omitzero"` // the caller's OnStop, likewise
-	Hook         string `json:",omitzero"` // that agent has loaded the hook
-	Watching     bool   `json:",omitzero"` // the caller looks for ungated agents below itself
+	Hold         bool     // until the connection closes
+	Spare        bool     `json:",omitzero"` // the caller's OnStop, likewise
+	Hook         string   `json:",omitzero"` // that agent has loaded the hook
+	Serves       []string `json:",omitzero"` // the caller is an MCP proxy with these tools
+	Heard        bool     `json:",omitzero"` // has the caller's agent said so?
+	Watching     bool     `json:",omitzero"` // the caller looks for ungated agents below itself
 	Claim        *admission.Claim
 	Meter        *MeterRequest     `json:",omitzero"`
 	End          *admission.Ending // of Run
@@ -71,6 +73,7 @@ type Reply struct {
 	Reached Reached    `json:",omitzero"`
 	Stop    outcome.Stop
 	Serves  bool // the supervisor answers the system calls of the caller's tree
+	Heard   bool `json:",omitzero"`
 	Held    bool
 	Waiting string // why a Start does
 	Pending []admission.InboxRequest

@@ -15,6 +15,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/onecall"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
@@ -23,6 +24,7 @@ import (
 // hooked is what a supervisor knows of its run's coding agents. Any goroutine may use it.
 type hooked struct {
 	watch agents.Watch
+	calls onecall.Pairer
 	// missing is why the hook is not installed, or nil. It is set before the command starts.
 	missing error
 	// told holds the hosts of which the user has been told.
@@ -83,6 +85,12 @@ func (s *supervision) mendAgents() error {
 
 func (s *supervision) watchAgents(context.Context) error {
 	if !s.NeedHooks && s.Agents.Meter == nil {
+		return nil
+	}
+	s.hooked.watch.Tree = func() *procgroup.Tree {
+		if attempt := s.active.Load(); attempt != nil {
+			return attempt.Tree
+		}
 		return nil
 	}
 	synced := time.Now()
@@ -161,6 +169,20 @@ func (s *supervision) hear(conn net.Conn, req protocol.Request) error {
 		}
 	}
 	return nil
+}
+
+func (s *supervision) hasHeard(conn net.Conn) bool {
+	peer, err := registry.Peer(conn)
+	return err == nil && s.hooked.watch.HasHeard(registry.Lineage(peer))
+}
+
+// noteProxy takes the list of tools that an MCP proxy inside the run serves.
+func (s *supervision) noteProxy(conn net.Conn, tools []string) error {
+	peer, err := registry.Peer(conn)
+	if err == nil {
+		s.hooked.calls.Serves(peer, tools)
+	}
+	return err
 }
 
 // tell passes a line to the user. A detached run has only its log for that.

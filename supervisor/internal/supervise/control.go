@@ -68,6 +68,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		return s.sync(ctx)
 	case req.Hook != "" || req.Watching:
 		return r, s.hear(conn, req)
+	case req.Heard:
+		return protocol.Reply{Heard: s.hasHeard(conn)}, nil
 	case req.Who:
 		return protocol.Reply{Parent: s.parentOf(conn)}, nil
 	}
@@ -94,6 +96,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		err = s.judgeNested(ctx, conn, link, *req.Start)
 	case req.Reread:
 		err = s.judge.Reread(ctx)
+	case req.Serves != nil:
+		err = s.noteProxy(conn, req.Serves)
 	case req.Hold:
 		err = s.lendLock(ctx, conn, link, gate, caller)
 	case req.Run != caller:

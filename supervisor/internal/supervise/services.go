@@ -65,7 +65,7 @@ func (s *supervision) gateService() (gate service, err error) {
 		return gate, nil
 	}
 	// Calls are denied from the moment that a stop is decided, without waiting for the store.
-	scope := &sidecar.Scope{Caller: s.peers.runOf, Stopping: s.work, ApprovalWait: s.peers.approvalWait}
+	scope := &sidecar.Scope{Caller: s.peers.runOf, Stopping: s.work, ApprovalWait: s.peers.approvalWait, Pair: s.hooked.calls.Pair}
 	server := sidecar.Server{Gate: s.gate.Store, Scope: scope}
 	gate.serve = func(ctx context.Context) error { return server.Serve(ctx, s.peers.record.Gate) }
 	return gate, nil
