@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -57,10 +58,14 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 	}
 	p.Exec = procgroup.Command{Args: cfg.Command, Dir: cfg.Dir, Env: cfg.environ(account), User: credential, Containment: cfg.Containment}
 	cfg.pointOutRules(p.Exec.Env)
+	ownEnv := slices.Clone(p.Exec.Env)
 	if err := cfg.planMeter(ctx, p); err != nil {
 		return p, err
 	}
 	if err := cfg.planHooks(ctx, p); err != nil {
+		return p, err
+	}
+	if err := cfg.meterAgents(p, ownEnv); err != nil {
 		return p, err
 	}
 	cfg.planEgress(p)

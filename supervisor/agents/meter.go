@@ -91,6 +91,10 @@ func (s *Setup) UseMeter(address string, env []string, dir string, route Router)
 		}
 	}
 	s.Meter.routeGemini(job, route)
+	// The shim asks for this route again. Given now, it is one that the user chose, and not the job.
+	if e := s.Meter.claudeEndpoint(job); e.obstacle == "" {
+		_, _ = route(hook.Claude, e.url) // if it has none, the shim says why
+	}
 }
 
 // DropHook makes this a setup for the meter alone, unless an enclosing run has installed the hook.

@@ -17,10 +17,19 @@ const RedirectWord = "redirect"
 
 func (s *Setup) shimDir() string { return filepath.Join(s.Dir(), "bin") }
 
-// Shim returns a command that starts a host's program, given after it with its
-// arguments, so that it uses the meter. A bare name is looked for on PATH.
-func (s *Setup) Shim(host hook.Host) []string {
-	return []string{s.Binary, "hook", RedirectWord, string(host), s.shimDir()}
+// shim returns a command that starts a host's program so that it uses the meter.
+// A bare name is looked for on PATH.
+func (s *Setup) shim(host hook.Host, command ...string) []string {
+	return append([]string{s.Binary, "hook", RedirectWord, string(host), s.shimDir()}, command...)
+}
+
+// Shimmed returns a job's command, behind the shim if it names an agent by a path, which would pass that.
+func (s *Setup) Shimmed(command []string) []string {
+	host := Named(command[0])
+	if s.Meter == nil || host == "" || !strings.Contains(command[0], "/") {
+		return command
+	}
+	return s.shim(host, command...)
 }
 
 func (s *Setup) syncShims() (err error) {
@@ -29,7 +38,7 @@ func (s *Setup) syncShims() (err error) {
 	}
 	for _, host := range s.Meter.Shims {
 		script := "#!/bin/sh\nexec"
-		for _, word := range append(s.Shim(host), string(host)) {
+		for _, word := range s.shim(host, string(host)) {
 			script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 		script += ` "$@"` + "\n"
@@ -52,7 +61,7 @@ func (l launch) findAgent(host hook.Host) string {
 	return ""
 }
 
-// RunShim takes what follows RedirectWord in [Setup.Shim], and becomes the agent.
+// RunShim takes the words that follow RedirectWord, and becomes the agent.
 // It returns only with the status of a shell that cannot start a command.
 func RunShim(args []string, route Router) int {
 	const cannotStart, notFound = 126, 127

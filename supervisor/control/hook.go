@@ -42,6 +42,10 @@ func init() {
 			os.Exit(1)
 		}
 		os.Exit(0)
+	case args[1] == agents.RedirectWord && len(args) >= 5:
+		os.Exit(agents.RunShim(args[2:], func(host hook.Host, upstream string) (string, error) {
+			return Route(context.Background(), string(host), upstream)
+		}))
 	case args[1] == agents.SyncWord:
 		var s agents.Setup
 		if json.Unmarshal([]byte(args[2]), &s) != nil {

@@ -17,7 +17,7 @@ func (d *Digest) addBill(r Run, tallies []admission.Tally) {
 	}
 	at := cmp.Or(r.EndedAt, r.CreatedAt)
 	if r.Gap != "" {
-		d.note(Unmetered, r.ID, at, "its spend is too low, and no cap bound the rest: %s", r.Gap)
+		d.note(Unmetered, r.ID, at, "may have spent more than is shown: %s", r.Gap)
 	}
 	var unknown []string
 	for _, m := range r.Models {

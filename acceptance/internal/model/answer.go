@@ -40,6 +40,9 @@ func (a answer) responses() (whole object, events []object) {
 	item := object{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": "done"}}}
 	if a.call != nil {
 		item = object{"type": "function_call", "call_id": a.id, "name": a.call.Name, "arguments": encode(a.call.Input)}
+		if a.call.Namespace != "" {
+			item["namespace"] = a.call.Namespace
+		}
 	}
 	begun := object{"id": "resp_" + a.id, "object": "response", "model": a.model, "status": "in_progress", "output": []object{}, "usage": nil}
 	whole = with(begun, object{"status": "completed", "output": []object{item}, "usage": object{

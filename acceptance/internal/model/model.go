@@ -44,6 +44,8 @@ type Request struct {
 type Call struct {
 	Name  string
 	Input map[string]any
+	// Namespace is that of a tool of the Responses API, if it has one.
+	Namespace string
 }
 
 // Mock answers under any path prefix, streamed or plain as it is asked.

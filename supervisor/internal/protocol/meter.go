@@ -36,6 +36,8 @@ type MeterRequest struct {
 	// Upstream asks for a route to it, called Name.
 	Name, Upstream string `json:",omitzero"`
 	Progress       bool   `json:",omitzero"`
+	// Gap says what went round the meter.
+	Gap string `json:",omitzero"`
 }
 
 // A MeterReply answers a [MeterRequest].

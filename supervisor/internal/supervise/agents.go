@@ -43,7 +43,7 @@ func (s *supervision) agentService() (hooks service, err error) {
 	}
 	s.hooked.missing = s.syncAgents()
 	if s.hooked.missing == nil {
-		hooks.variables = s.Agents.Variables(s.Exec.Env)
+		hooks.variables, s.Exec.Args = s.Agents.Variables(s.Exec.Env), s.Agents.Shimmed(s.Exec.Args)
 	}
 	s.hooked.watch.Env, s.hooked.watch.Inside = protocol.SetEnv(s.Exec.Env, hooks.variables...), s.watches
 	s.hooked.watch.Meter, s.hooked.watch.NoHook = s.Agents.Meter, !s.NeedHooks
@@ -118,6 +118,9 @@ func (s *supervision) stopAgent(found error) {
 	end := protocol.Ending{Reason: outcome.Ungated, Detail: found.Error() + protocol.UngatedAdvice, Now: true}
 	if errors.As(found, new(*agents.UnmeteredError)) {
 		end.Reason, end.Detail = outcome.Unmetered, found.Error()+agents.UnmeteredAdvice
+		s.chores.RLock()
+		defer s.chores.RUnlock()
+		defer s.noteGap(found.Error()) // once the stop is under way
 	}
 	s.post(event{kind: stopOrdered, end: end})
 }

@@ -101,6 +101,9 @@ func (s *supervision) answerMeter(
 	if req.Progress {
 		return protocol.MeterReply{Progress: m.Progress(caller)}, nil
 	}
+	if req.Gap != "" {
+		return r, s.gate.Store.Supervision().SetMetered(s.work, caller, req.Gap)
+	}
 	r.Address, err = m.listen()
 	if err != nil || req.Open == nil && req.Upstream == "" {
 		return r, err
@@ -160,6 +163,17 @@ func (s *supervision) meterCaller(conn net.Conn) []string {
 		return nil
 	}
 	return []string{run, s.ID}
+}
+
+// noteGap records that some of the run's model spend may be missing. The report says so too.
+func (s *supervision) noteGap(gap string) {
+	ctx, cancel := context.WithTimeout(context.Background(), settlePatience)
+	defer cancel()
+	if s.gate.Store != nil {
+		_ = s.gate.Store.Supervision().SetMetered(ctx, s.ID, gap)
+	} else {
+		_, _ = protocol.CallParent(ctx, s.Enclosing, protocol.Request{Meter: &protocol.MeterRequest{Gap: gap}})
+	}
 }
 
 // modelProgress returns a number that changes while the run uses a model.
