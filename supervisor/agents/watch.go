@@ -166,6 +166,10 @@ func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err erro
 func (w *Watch) judge(id procgroup.Identity) error {
 	p := id.Program()
 	if a := w.agents[parentOf(id)]; a != nil && !a.heard && a.host == hook.Gemini && isGeminiShell(p.Args) {
+		// Between fork and exec, the shell itself was taken for the agent, and this is its subshell.
+		if recognize(parentOf(id).Program()) == "" {
+			return nil
+		}
 		return unheard(a.host)
 	}
 	host := recognize(p)
