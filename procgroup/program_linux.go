@@ -15,8 +15,11 @@ func programOf(pid int) (p Program) {
 	args, _ := os.ReadFile(dir + "/cmdline")
 	p.Args = splitAtNUL(args)
 	env, err := os.ReadFile(dir + "/environ")
-	// A process that is exiting shows an empty environment, and then no arguments either.
-	if err == nil && (len(env) > 0 || len(firstArgs(pid)) > 0) {
+	// If the process has exited or executed meanwhile, that environment is not this program's.
+	if again, _ := os.ReadFile(dir + "/cmdline"); !bytes.Equal(args, again) {
+		return Program{}
+	}
+	if err == nil && len(args) > 0 {
 		p.Env = append([]string{}, splitAtNUL(env)...)
 	}
 	return p
