@@ -65,7 +65,7 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	}
 	r := store.Record{Dest: dest, Note: callNote(req.ID, note)}
 	if req.recorded {
-		r.Detail, decision.DetailHash = req.detail().seal()
+		r.Detail, decision.DetailHash = storedDetail{Detail: req.detail()}.seal()
 	}
 	t.write(run, evidence.Decision, decision, r)
 	return nil

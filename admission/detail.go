@@ -40,6 +40,12 @@ type Detail struct {
 	Error    string `json:"error,omitzero"`
 }
 
+type storedDetail struct {
+	Detail
+	// Lag is how many milliseconds before its record the call was made.
+	Lag int64 `json:"lag_ms,omitzero"`
+}
+
 // anyText takes the half of a surrogate pair that JavaScript writes, and a repeated key.
 var anyText = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
@@ -92,10 +98,11 @@ func cutStrings(arguments []byte, limit int) (cut jsontext.Value, fits bool) {
 
 // seal returns d as it is stored, and the hash for its record. The salt keeps a
 // reader of the evidence from testing guesses.
-func (d Detail) seal() (stored []byte, hash string) {
+func (d storedDetail) seal() (stored []byte, hash string) {
 	encoded, err := json.Marshal(&d, anyText)
 	if err != nil { // the arguments nest too deeply to fit into another object
-		return Detail{Size: len(d.Arguments), Unread: "they nest too deeply", Dir: d.Dir}.seal()
+		d.Arguments, d.Size, d.Unread = nil, len(d.Arguments), "they nest too deeply"
+		encoded, _ = json.Marshal(&d, anyText)
 	}
 	stored = make([]byte, saltSize, saltSize+len(encoded))
 	rand.Read(stored)

@@ -120,7 +120,9 @@ func TestStartsAreKeptOnlyWhereARunRecords(t *testing.T) {
 	f.root("a", Policy{Record: true})
 	f.root("plain", Policy{})
 	git := &policy.Program{Names: list("/usr/bin/git"), Words: list("status")}
-	f.ok(f.Supervision().Started(t.Context(), Request{Run: "plain", Program: git}, Request{Run: "a", Program: git}))
+	late := Start{Call: Request{Run: "a", Program: git}, At: time.Now().Add(-time.Hour)}
+	f.ok(f.Supervision().Started(t.Context(), Start{Call: Request{Run: "plain", Program: git}}, late))
+	f.same("its age", f.clock.in(0).Sub(f.entries("a", evidence.Start)[0].Time).Round(time.Hour), time.Hour)
 	f.same("starts of a plain run", len(f.entries("plain", evidence.Start)), 0)
 	f.same("the start", string(f.entries("a", evidence.Start)[0].Detail.Arguments), `{"command":["git","status"]}`)
 	f.same("calls", f.run("a").Calls, int64(0))

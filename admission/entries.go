@@ -14,7 +14,7 @@ import (
 
 // Entry is a record that has been decoded, with its [Detail].
 type Entry struct {
-	Time   time.Time
+	Time   time.Time // of a start, a little before that of its record
 	Run    string
 	Kind   evidence.Kind
 	CallID string
@@ -56,6 +56,7 @@ func (o Operator) Entries(ctx context.Context, id string, each func(*Entry)) err
 // night's calls have only a few.
 type entryDecoder struct {
 	entry    Entry
+	detail   storedDetail
 	payloads map[string]*evidence.Payload
 	key      []byte
 }
@@ -82,5 +83,8 @@ func (d *entryDecoder) decode(r *store.Record) error {
 	if r.Detail == nil {
 		return nil
 	}
-	return json.Unmarshal(r.Detail[min(saltSize, len(r.Detail)):], &d.entry.Detail, anyText)
+	d.detail = storedDetail{}
+	err := json.Unmarshal(r.Detail[min(saltSize, len(r.Detail)):], &d.detail, anyText)
+	d.entry.Detail, d.entry.Time = d.detail.Detail, timeOf(r.Time-d.detail.Lag)
+	return err
 }

@@ -1,10 +1,12 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -90,7 +92,7 @@ func (s Supervision) Finished(ctx context.Context, id string, result Result) err
 	}
 	p, r := payload{Tool: call.tool, Outcome: string(result.Outcome)}, store.Record{Note: callNote(call.id, "")}
 	if result.Outcome == Failed {
-		r.Detail, p.DetailHash = Detail{ExitCode: result.ExitCode, Error: ErrorTail(result.Error)}.seal()
+		r.Detail, p.DetailHash = storedDetail{Detail: Detail{ExitCode: result.ExitCode, Error: ErrorTail(result.Error)}}.seal()
 	}
 	return s.gate.updateRun(store.About(ctx, id), store.Routine, id, func(t *txn, run *store.Run) error {
 		t.write(run, evidence.Result, p, r)
@@ -98,26 +100,34 @@ func (s Supervision) Finished(ctx context.Context, id string, result Result) err
 	})
 }
 
-// Started records, in one commit, starts of programs that needed no decision.
-// Each call has its Run, Program and Dir. Runs without [Policy.Record] are skipped.
-func (s Supervision) Started(ctx context.Context, calls ...Request) error {
-	starts := make([]*attempt, len(calls))
-	for i, call := range calls {
-		call.Kind = policy.Start
-		starts[i] = Caller{}.prepare(call)
-		if starts[i].malformed != nil {
-			return starts[i].malformed
+// Start is the start of a program that needed no decision.
+type Start struct {
+	// Call has its Run, Program and Dir.
+	Call Request
+	// At is when it happened, by [time.Now]. Zero is now.
+	At time.Time
+}
+
+// Started records starts in one commit. It skips those of runs without [Policy.Record].
+func (s Supervision) Started(ctx context.Context, starts ...Start) error {
+	attempts := make([]*attempt, len(starts))
+	for i, start := range starts {
+		start.Call.Kind = policy.Start
+		attempts[i] = Caller{}.prepare(start.Call)
+		if attempts[i].malformed != nil {
+			return attempts[i].malformed
 		}
 	}
 	return s.gate.update(ctx, store.Routine, func(t *txn) error {
-		for _, a := range starts {
+		now := time.Now()
+		for i, a := range attempts {
 			line, err := t.ancestry(t.lookup(a.Run))
 			if err != nil {
 				return err
 			}
 			if records(line) {
 				p, r := payload{Tool: a.Tool, CallKind: policy.Start}, store.Record{Note: callNote(a.ID, "")}
-				r.Detail, p.DetailHash = a.detail().seal()
+				r.Detail, p.DetailHash = storedDetail{a.detail(), now.Sub(cmp.Or(starts[i].At, now)).Milliseconds()}.seal()
 				t.write(line[0], evidence.Start, p, r)
 			}
 		}

@@ -5,8 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 )
 
@@ -33,6 +35,33 @@ func signOfLife(host hook.Host, binary string) []object {
 		handler["name"], handler["timeout"] = hook.Name, 60_000
 	}
 	return []object{{"hooks": []object{handler}}}
+}
+
+// IsHook reports whether a program is this one, called as a hook, or the shell by
+// which an agent calls it so.
+func IsHook(p policy.Program) bool {
+	if len(p.Words) < 2 {
+		return false
+	}
+	if p.Words[0] == "hook" {
+		self, err := os.Executable()
+		return err == nil && slices.Contains(p.Names, self)
+	}
+	option, command := p.Words[0], p.Words[1]
+	before, _, found := strings.Cut(command, "' hook ")
+	_, binary, _ := strings.Cut(before, "'")
+	if !found || len(p.Words) > 2 || option != "-c" && option != "-lc" || !strings.HasSuffix(p.Names[0], "sh") {
+		return false
+	}
+	setup := Setup{Binary: binary, Record: true}
+	for _, host := range []hook.Host{hook.Claude, hook.Codex, hook.Gemini} {
+		for _, groups := range setup.hooks(host) {
+			if groups[0]["hooks"].([]object)[0]["command"] == command {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Binary returns the path by which an agent should call this program. It prefers

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
 // A Line stands for one or more steps of a story.
@@ -56,19 +58,39 @@ func (s *Story) Fold(room int, height func(Line) int) []Line {
 }
 
 // foreground leaves out what only the story's totals need: the model requests
-// that were allowed, and the programs that an agent's calls started.
+// that were allowed, and the programs that an agent and its calls started.
 func (s *Story) foreground() []*Step {
-	first, last := map[string]time.Time{}, map[string]time.Time{}
+	// A stint lasts from an agent's start, or else the first call, to the end of its last call.
+	type stint struct {
+		begun bool
+		until time.Time
+	}
+	latest, stints := map[string]*stint{}, map[*Step]*stint{}
 	for _, step := range s.Steps {
-		if len(s.Programs) > 0 && step.Kind == ToolStep {
-			first[step.Run] = cmp.Or(first[step.Run], step.Time)
-			last[step.Run] = cmp.Or(step.allowed, step.Time).Add(time.Duration(step.Took * float64(time.Second)))
+		current := latest[step.Run]
+		switch {
+		case len(s.Programs) == 0:
+		case step.Kind == StartStep && isAgent(step) && (current == nil || current.begun):
+			latest[step.Run] = &stint{}
+		case step.Kind == StartStep:
+			stints[step] = current
+		case step.Kind == ToolStep:
+			current = cmp.Or(current, &stint{})
+			current.begun, current.until = true, step.end()
+			latest[step.Run] = current
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(s.Steps), func(step *Step) bool {
-		amidCalls := step.Kind == StartStep && !step.Time.Before(first[step.Run]) && !step.Time.After(last[step.Run])
-		return step.routine() && (step.Kind == ModelStep || amidCalls)
+		amid := stints[step]
+		return step.routine() && (step.Kind == ModelStep || amid != nil && !step.Time.After(amid.until))
 	})
+}
+
+// isAgent goes by the command that people type. Claude Code starts its own file again to search.
+func isAgent(start *Step) bool { return string(agents.Named(start.Tool)) == start.Tool }
+
+func (s *Step) end() time.Time {
+	return cmp.Or(s.allowed, s.Time).Add(time.Duration(s.Took * float64(time.Second)))
 }
 
 // routine reports whether the step is a call that ran on nobody's say.
@@ -98,7 +120,7 @@ func likenessOf(s *Step) likeness {
 func kindOf(s *Step) likeness {
 	l := likenessOf(s)
 	switch {
-	case !s.routine():
+	case !s.routine(), s.Status == Errored:
 	case s.Kind == StartStep:
 		l.tool, l.subject = "", ""
 	case s.Files != nil || s.Kind == ConnectionStep:

@@ -109,6 +109,7 @@ func (t *teller) add(e *admission.Entry) {
 		t.decide(e, key)
 	case evidence.Start:
 		t.begin(e).Status = Allowed
+		t.moveBack()
 	case evidence.ActionConsume:
 		t.consumed = key
 	case evidence.Result, evidence.Withheld, evidence.Settle, evidence.Request:
@@ -173,6 +174,16 @@ func (t *teller) begin(e *admission.Entry) *Step {
 	}
 	step.describe()
 	return step
+}
+
+// moveBack puts the last step in its place in time, as starts are recorded in batches.
+func (t *teller) moveBack() {
+	for i := len(t.steps) - 1; i > 0 && t.steps[i].Time.Before(t.steps[i-1].Time); i-- {
+		if before := t.steps[i-1]; before.Kind == StartStep && before.Run == t.steps[i].Run && before.routine() {
+			return
+		}
+		t.steps[i], t.steps[i-1] = t.steps[i-1], t.steps[i]
+	}
 }
 
 // decide adds a call, unless it was held: then it is decided again under its id.

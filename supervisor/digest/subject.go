@@ -63,7 +63,7 @@ func (s *Step) describe() {
 	switch told := textOf(value(telling...)); {
 	case s.Files != nil:
 		s.Subject = strings.Join(s.Files, ", ")
-	case told != "" && path != "":
+	case told != "" && path != "" && path != s.Dir:
 		s.Subject = told + " in " + s.relative(path)
 	case told != "" && (tool == s.Tool || len(arguments) == 1):
 		s.Subject = told

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
 const (
@@ -23,20 +24,20 @@ type journal struct {
 	gate *admission.Gate
 
 	mu      sync.Mutex
-	waiting []admission.Request
+	waiting []admission.Start
 
 	writing sync.Mutex // keeps the commits in order, and guards err
 	err     error
 }
 
 func (j *journal) add(run string, s Start) {
-	if s.Errno != 0 || s.Unread != "" || s.Ahead || s.Internal {
+	if s.Errno != 0 || s.Unread != "" || s.Ahead || s.Internal || agents.IsHook(s.Programs[0]) {
 		return
 	}
 	call := s.Cut(journalWords).call(0)
 	call.Run = run
 	j.mu.Lock()
-	j.waiting = append(j.waiting, call)
+	j.waiting = append(j.waiting, admission.Start{Call: call, At: time.Now()})
 	count := len(j.waiting)
 	j.mu.Unlock()
 	if count == 1 {

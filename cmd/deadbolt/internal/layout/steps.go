@@ -69,7 +69,7 @@ func stepLine(start, subject, notes string) string {
 func (t *stepTable) printAll(out io.Writer, steps []*digest.Step) {
 	for i, step := range steps {
 		l := digest.Line{Steps: steps[i : i+1]}
-		subject, _, more := strings.Cut(step.Subject, "\n")
+		subject, rest, more := strings.Cut(step.Subject, "\n")
 		if step.Policy != nil || !more {
 			subject = stepSubject(l, unlimited)
 		}
@@ -84,6 +84,9 @@ func (t *stepTable) printAll(out io.Writer, steps []*digest.Step) {
 				t.printUnder(out, name+": ", text)
 			}
 		})
+		if step.Kind != digest.ToolStep {
+			t.printUnder(out, "", rest)
+		}
 		if step.Size > 0 {
 			t.printUnder(out, "", fmt.Sprintf("(the arguments are cut from %d bytes)", step.Size))
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -105,9 +106,12 @@ func storyTimes(run digest.Run) string {
 	const day, clock = "Mon 2 Jan ", "15:04"
 	began, ended := run.CreatedAt.Local(), run.EndedAt.Local()
 	when := "from " + began.Format(day+clock) + " to " + ended.Format(day+clock)
-	if ended.IsZero() {
+	switch {
+	case ended.IsZero():
 		when = "since " + began.Format(day+clock)
-	} else if began.Format(time.DateOnly) == ended.Format(time.DateOnly) {
+	case began.Truncate(time.Minute).Equal(ended.Truncate(time.Minute)):
+		when = "at " + began.Format(day+clock)
+	case began.Format(time.DateOnly) == ended.Format(time.DateOnly):
 		when = "from " + began.Format(day+clock) + " to " + ended.Format(clock)
 	}
 	text := span(time.Duration(run.Seconds*float64(time.Second))) + ", " + when
@@ -127,6 +131,9 @@ func storyLimits(s *digest.Story) (flags []string) {
 		flags = append(flags, "--deadline "+strings.NewReplacer("00s", "", "00m", "", "00h", "").Replace(limit))
 	}
 	for i, p := range s.Policies {
+		if p.Policy.CommandCheck == policy.CheckKernel { // which needs no flag
+			p.Policy.CommandCheck = ""
+		}
 		own := PolicyFlags(p.Policy)
 		if i > 0 && len(own) > 0 {
 			flags = append(flags, "and from "+p.Run+":")

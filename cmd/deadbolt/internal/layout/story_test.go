@@ -214,7 +214,7 @@ func TestStoryShowsAnAgentsTextAsText(t *testing.T) {
 	odd.Dest = new(hostile)
 	n.call(odd, 0)
 	program := &policy.Program{Names: []string{"git"}, Words: []string{hostile}}
-	n.ok(nil, n.gate.Supervision().Started(t.Context(), admission.Request{Run: "run-1", Program: program}))
+	n.ok(nil, n.gate.Supervision().Started(t.Context(), admission.Start{Call: admission.Request{Run: "run-1", Program: program}}))
 	for _, text := range []string{n.show(200, 40), n.show(unlimited, unlimited)} {
 		if strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) || strings.Contains(text, "\n02:00:00  ok  f") {
 			t.Errorf("the terminal would obey this: %q", text)
@@ -239,4 +239,25 @@ func TestStoryWithoutARecordSaysHowToGetOne(t *testing.T) {
 	n.end("run-1", outcome.Report{Reason: outcome.Completed})
 	n.ok(n.gate.Operator().Prune(t.Context(), n.now.Add(time.Hour)))
 	n.wants(n.show(100, 40), "3 calls", "pruned")
+}
+
+func TestStoryListsAScriptsProgramsAndCountsAnAgents(t *testing.T) {
+	n := newNight(t, admission.Policy{Record: true})
+	start := func(ago time.Duration, name string, words ...string) {
+		call := admission.Request{Run: "run-1", Program: &policy.Program{Names: []string{name}, Words: words}}
+		n.ok(nil, n.gate.Supervision().Started(t.Context(), admission.Start{Call: call, At: time.Now().Add(-ago)}))
+		*n.now = n.now.Add(time.Minute)
+	}
+	start(0, "git", "pull")
+	start(0, "claude", "-p", "fix it")
+	start(0, "rg", "--files")
+	n.bash("make", 0)
+	start(time.Second/2, "cc", "main.c") // which is recorded after the call's result
+	start(0, "git", "commit", "-m", "one\ntwo")
+	screen := n.show(100, 40)
+	n.wants(screen, "Programs  git ×2, cc, claude, rg", "start  git pull", "claude -p 'fix it'", "Bash   make", "git commit")
+	if strings.Contains(screen, "--files") || strings.Contains(screen, "main.c") {
+		t.Errorf("the agent's own programs are listed:\n%s", screen)
+	}
+	n.wants(n.show(unlimited, unlimited), "rg --files", "cc main.c", "   two'")
 }
