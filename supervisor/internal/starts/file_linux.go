@@ -3,7 +3,6 @@ package starts
 import (
 	"bytes"
 	"errors"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -30,8 +29,10 @@ func (v view) start(from, file string, argv []string) (s Start) {
 	if len(argv) > 0 {
 		argv0, words = argv[:1], argv[1:]
 	}
+	at := place{from: -1}
+	defer at.close()
 	for range 1 + maxInterpreters {
-		found, names, errno := v.find(from, file)
+		names, errno := v.find(&at, from, file)
 		if s.Programs == nil {
 			s.Errno = errno
 		}
@@ -39,7 +40,7 @@ func (v view) start(from, file string, argv []string) (s Start) {
 		if errno != 0 {
 			break
 		}
-		interpreter, option := interpreterOf(found)
+		interpreter, option := at.interpreter()
 		loaded := loadedBy(names, words)
 		switch {
 		case interpreter != "":
@@ -54,39 +55,83 @@ func (v view) start(from, file string, argv []string) (s Start) {
 	return s
 }
 
-// find follows file's links. It returns our path to the file, each name that the
-// file goes by on the way, and the error that executing it is bound to give.
-func (v view) find(from, file string) (found string, names []string, errno syscall.Errno) {
-	root, links := v.proc+"/root", 0
-	found, names = from, []string{file}
-	if path.IsAbs(file) {
-		found = root
+// A place is a path with no ordinary link in it, from an open folder. Each way through
+// /proc costs several times what the rest of a path does, so it is taken once.
+type place struct {
+	from int
+	path string
+	// fromRoot says that the folder is the process's root.
+	fromRoot bool
+}
+
+// restart moves p to a path of our own. If that cannot be opened, all that follows fails.
+func (p *place) restart(path string) {
+	p.close()
+	fd, _ := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	*p = place{from: fd, path: "."}
+}
+
+func (p *place) restartAtRoot(v view) {
+	if !p.fromRoot {
+		p.restart(v.proc + "/root")
 	}
-	for rest := file; rest != "" && links <= maxLinks; {
+	p.path, p.fromRoot = ".", true
+}
+
+func (p *place) close() {
+	if p.from >= 0 {
+		unix.Close(p.from)
+	}
+}
+
+func (p *place) isProc() bool {
+	fd, err := unix.Openat(p.from, p.path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var fs unix.Statfs_t
+	return unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
+}
+
+// find follows file's links, and moves at to where they end. It returns each name that
+// the file goes by on the way, and the error that executing it is bound to give.
+func (v view) find(at *place, from, file string) (names []string, errno syscall.Errno) {
+	if path.IsAbs(file) {
+		at.restartAtRoot(v)
+	} else {
+		at.restart(from)
+	}
+	names = []string{file}
+	var buffer [unix.PathMax]byte
+	for rest, links := file, 0; rest != ""; {
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
-		if name == "" || name == "." || name == ".." && found == root {
+		if name == "" || name == "." || name == ".." && at.fromRoot && at.path == "." {
 			continue
 		}
-		if (name == "self" || name == "thread-self") && isProc(found) {
-			found = v.proc
+		if (name == "self" || name == "thread-self") && at.isProc() {
+			at.restart(v.proc)
 			continue
 		}
-		target, err := os.Readlink(found + "/" + name)
+		size, err := unix.Readlinkat(at.from, at.path+"/"+name, buffer[:])
 		if err != nil { // it is no link, or the stat below will fail too
-			found += "/" + name
+			at.path += "/" + name
 			continue
 		}
+		target := string(buffer[:size])
 		links++
-		if isProc(found) { // such a link leads to an open file, whatever has become of its name
-			found += "/" + name
+		switch {
+		case links > maxLinks:
+			return names, unix.ELOOP
+		case at.isProc(): // such a link leads to an open file, whatever has become of its name
+			at.path += "/" + name
 			if rest == "" {
 				names = slices.Insert(names, 0, strings.TrimSuffix(target, " (deleted)"))
 			}
 			continue
-		}
-		if path.IsAbs(target) {
-			found = root
+		case path.IsAbs(target):
+			at.restartAtRoot(v)
 		}
 		if rest == "" {
 			names, rest = append(names, target), target
@@ -95,27 +140,20 @@ func (v view) find(from, file string) (found string, names []string, errno sysca
 		}
 	}
 	var status unix.Stat_t
-	err := unix.Stat(found, &status)
+	err := unix.Fstatat(at.from, at.path, &status, 0)
 	switch {
-	case links > maxLinks:
-		errno = unix.ELOOP
 	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
 		errors.As(err, &errno)
 	case err == nil && (status.Mode&unix.S_IFMT != unix.S_IFREG || status.Mode&0o111 == 0):
 		errno = unix.EACCES
 	}
-	return found, names, errno
+	return names, errno
 }
 
-func isProc(dir string) bool {
-	var fs unix.Statfs_t
-	return unix.Statfs(dir, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
-}
-
-// interpreterOf reads a script's #! line as the kernel does: all that follows the
+// interpreter reads a script's #! line as the kernel does: all that follows the
 // interpreter is one option.
-func interpreterOf(file string) (interpreter string, option []string) {
-	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+func (p *place) interpreter() (interpreter string, option []string) {
+	fd, err := unix.Openat(p.from, p.path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return "", nil
 	}
