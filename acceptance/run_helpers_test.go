@@ -16,6 +16,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/deadbolt-supervisor/deadbolt/acceptance/drill"
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/hostile"
 )
@@ -27,7 +28,7 @@ const (
 	exitStopped  = 137
 )
 
-var trickster = harness.NewRole("trick", hostile.Play)
+var trickster = harness.NewRole("trick", drill.Play)
 
 // setting is a user and a containment to run under.
 type setting struct {

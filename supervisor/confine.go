@@ -32,9 +32,6 @@ func (c *Config) confine(p *protocol.Plan) error {
 	if !c.Confine {
 		return nil
 	}
-	if os.Getenv("DEADBOLT_LANDLOCK_ABI") == "" { // until sockets are guarded too
-		return errors.New("--confine is not available in this build")
-	}
 	if _, err := confine.Available(); err != nil {
 		return fmt.Errorf("--confine cannot hold here: %w", err)
 	}

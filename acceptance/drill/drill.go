@@ -1,6 +1,6 @@
 // Package drill checks that deadbolt works on this host. In temporary state it
 // exercises the gate, then has the real binary start and stop hostile process
-// trees. It leaves nothing behind.
+// trees, and confine a job that tries to get out. It leaves nothing behind.
 package drill
 
 import (
@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/escape"
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/hostile"
 )
 
@@ -29,7 +31,12 @@ type Options struct {
 }
 
 // Play makes this process one of a hostile tree's, and returns its exit status.
-func Play(args []string) int { return hostile.Play(args) }
+func Play(args []string) int {
+	if status, played := escape.Play(args); played {
+		return status
+	}
+	return hostile.Play(args)
+}
 
 // Error names the step that failed.
 type Error struct {
@@ -66,7 +73,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return &Error{"setup", fmt.Errorf("%w: set TMPDIR to a folder that you can write", err)}
 	}
-	for _, s := range append(gateSteps(), treeSteps(o)...) {
+	for _, s := range slices.Concat(gateSteps(), treeSteps(o), confineSteps(o)) {
 		start := time.Now()
 		if err := s.runIn(ctx, root); err != nil {
 			if ctx.Err() != nil {

@@ -19,6 +19,7 @@ func newDrill() *cobra.Command {
 		Use:   "drill",
 		Short: "Check on this host that the gate denies and that a stop leaves nothing",
 		Long: `Check the gate, then start and stop real process trees that try to get away.
+Where --confine is available, try the ways out of it too.
 
 The drill works in a temporary folder, never in your store, and leaves nothing
 behind. It prints "deadbolt drill ok", or fails and names the step.`,

@@ -1,0 +1,6 @@
+package escape
+
+// Nothing confines a job on macOS.
+func ways() []Way { return nil }
+
+func allowTracing() {}
