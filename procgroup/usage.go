@@ -45,3 +45,11 @@ func (p Process) FullName() string {
 
 // stats skips gopsutil's constructor, which would signal the PID to test it.
 func (p Process) stats() *process.Process { return &process.Process{Pid: int32(p.PID)} }
+
+// Memory returns how many bytes p holds in memory or swap, apart from files that it
+// has mapped. On macOS it is the ResidentSize. It is 0 for a process that is gone.
+func (p Process) Memory() int64 { return memory(p) }
+
+// MemoryShare is Memory with each shared page divided among those who share it,
+// where that is known. It takes longer, in proportion to the size.
+func (p Process) MemoryShare() int64 { return memoryShare(p) }

@@ -15,3 +15,10 @@ func cpuTime(p Process) (time.Duration, error) {
 
 func runTime(Process) (time.Duration, error) { return 0, errors.ErrUnsupported }
 func ioCounts(Process) (IO, error)           { return IO{}, errors.ErrUnsupported }
+
+func memory(p Process) int64 {
+	size, _ := p.ResidentSize() // it fails once p is gone
+	return int64(size)
+}
+
+func memoryShare(p Process) int64 { return memory(p) }

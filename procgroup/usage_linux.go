@@ -1,7 +1,9 @@
 package procgroup
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
 
@@ -33,4 +35,40 @@ func ioCounts(p Process) (io IO, err error) {
 		_, err = fmt.Sscanf(string(text), format, &io.BytesRead, &io.BytesWritten, &io.Reads, &io.Writes)
 	}
 	return io, err
+}
+
+func memory(p Process) int64 {
+	size, _ := sizeIn(p, "status", "RssAnon", "RssShmem", "VmSwap")
+	return size
+}
+
+func memoryShare(p Process) int64 {
+	if p.onlyForked && borrowsMemory(p) {
+		return 0
+	}
+	size, known := sizeIn(p, "smaps_rollup", "Pss_Anon", "Pss_Shmem", "SwapPss")
+	if !known { // it refuses inspection, or Linux is older than 5.3
+		return memory(p)
+	}
+	return size
+}
+
+// borrowsMemory reports whether p runs in its parent's memory, as it does between vfork and exec.
+func borrowsMemory(p Process) bool {
+	const addressSpace = 1 // KCMP_VM
+	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(p.PID), uintptr(p.Parent), addressSpace)
+	return errno == 0 && order == 0
+}
+
+// sizeIn adds up lines of one of p's files in /proc, and says whether all were there.
+func sizeIn(p Process, file string, names ...string) (size int64, known bool) {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/" + file) // then no line is there
+	known = true
+	for _, name := range names {
+		var kibibytes int64
+		_, rest, _ := bytes.Cut(text, []byte("\n"+name+":"))
+		_, err := fmt.Fscan(bytes.NewReader(rest), &kibibytes)
+		size, known = size+kibibytes<<10, known && err == nil
+	}
+	return size, known
 }

@@ -111,6 +111,9 @@ type Config struct {
 	// IdleTimeout, if set, stops a tree that makes no progress for that long.
 	IdleTimeout time.Duration
 	Restart     Restart
+	// MaxMemory, in bytes, and MaxProcesses, if set, kill a tree that is seen to have more.
+	MaxMemory    int64
+	MaxProcesses int
 	// Containment, if set, is demanded. Otherwise the strongest is used.
 	Containment procgroup.Containment
 
@@ -185,6 +188,10 @@ func (c Config) Validate() error {
 	case time.Until(c.Deadline) > longestDuration:
 		return fmt.Errorf("the deadline %s is more than ten years away: a bare number is seconds from now, so give a time as RFC 3339",
 			c.Deadline.Format(time.RFC3339))
+	case c.MaxMemory != 0 && c.MaxMemory < 1<<20:
+		return fmt.Errorf("a limit of %d bytes of memory is less than 1 MiB: give a size with its unit, such as 512M", c.MaxMemory)
+	case c.MaxProcesses < 0:
+		return fmt.Errorf("a limit of %d processes is negative: give 1 or more", c.MaxProcesses)
 	case c.Restart.Limit < 0 || c.Restart.Limit > 0 && !protocol.Restart(c.Restart).Enabled():
 		return fmt.Errorf("a limit of %d restarts limits nothing: give one above 0, with OnFailure or Always", c.Restart.Limit)
 	case c.Attach && (!c.Policy.IsZero() || c.Name != "" || len(c.Labels) > 0):

@@ -29,6 +29,7 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		NoRunEnv: cfg.NoRunEnv, CutInput: cfg.CutInput, Stdin: cfg.Stdin, Stdout: cfg.Stdout, Stderr: cfg.Stderr, Detach: cfg.Detach,
 		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
 		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
+		MaxMemory: cfg.MaxMemory, MaxProcesses: cfg.MaxProcesses,
 		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Report: cfg.Report,
 	}
 	if err != nil {

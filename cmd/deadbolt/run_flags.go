@@ -30,6 +30,17 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		return err
 	})
 	fs.Var((*durationValue)(&cfg.Grace), "grace", "time between SIGTERM and SIGKILL")
+	option.Add(fs, option.Text, "max-memory", "kill the tree once its memory passes this `size`, such as 2G", func(s string) (err error) {
+		cfg.MaxMemory, err = parseSize(s)
+		return err
+	})
+	option.Add(fs, option.Number, "max-processes", "kill the tree once it has more than `N` processes", func(s string) (err error) {
+		cfg.MaxProcesses, err = strconv.Atoi(strings.TrimSpace(s))
+		if err != nil || cfg.MaxProcesses < 1 {
+			return errors.New("want a whole number, 1 or more")
+		}
+		return nil
+	})
 	checkPolicy := addPolicyFlags(fs, &cfg.Policy)
 	fs.StringVar((*string)(&cfg.Meter), "meter", "", "charge the run for its model tokens: `on` or off (default: on under a spend cap)")
 	option.Add(fs, option.Path, "model-prices", "add the prices of models in this JSON `file`", func(path string) error {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -92,6 +93,21 @@ func parseDuration(s string) (time.Duration, error) {
 		return 0, bad
 	}
 	return days + d, nil
+}
+
+// parseSize reads a number with a unit, in which K, KB and KiB are all 1024 bytes, as for Docker.
+func parseSize(s string) (int64, error) {
+	s = strings.ToUpper(strings.TrimSpace(s))
+	unit := strings.TrimLeft(s, "0123456789.")
+	size, err := strconv.ParseFloat(strings.TrimSuffix(s, unit), 64)
+	for i, letter := range []string{"K", "M", "G", "T"} {
+		scaled := math.Ldexp(size, 10*(i+1))
+		named := slices.Contains([]string{letter, letter + "B", letter + "I", letter + "IB"}, strings.TrimSpace(unit))
+		if err == nil && named && scaled >= 1<<20 && scaled < 1<<62 {
+			return int64(scaled), nil
+		}
+	}
+	return 0, errors.New("want a size of 1M or more with its unit, such as 512M or 1.5G")
 }
 
 // parseDeadline reads a time, or a duration from now.

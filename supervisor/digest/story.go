@@ -166,6 +166,8 @@ var stops = map[outcome.Reason]string{
 	outcome.Unhealthy:           "was stopped as unhealthy",
 	outcome.Idle:                "was stopped as idle",
 	outcome.Ungated:             "was stopped for an ungated agent",
+	outcome.MemoryLimit:         "was stopped at its memory limit",
+	outcome.ProcessLimit:        "was stopped at its limit of processes",
 	outcome.LaunchFailed:        "did not start",
 	admission.ReasonRefused:     "did not start",
 	admission.ReasonParentEnded: "ended with its parent",

@@ -29,6 +29,8 @@ const (
 	Idle           Reason = "idle"
 	Ungated        Reason = "ungated"   // a coding agent in the tree had no live hook
 	Unmetered      Reason = "unmetered" // or went round the model meter
+	MemoryLimit    Reason = "memory_limit"
+	ProcessLimit   Reason = "process_limit"
 	GuardLost      Reason = "guard_lost"
 	SupervisorLost Reason = "supervisor_lost"
 	LaunchFailed   Reason = "launch_failed"

@@ -52,6 +52,8 @@ type Plan struct {
 
 	Until                        Deadline
 	Grace, LeaseTTL, IdleTimeout time.Duration
+	MaxMemory                    int64
+	MaxProcesses                 int
 	Health                       Health
 	Restart                      Restart
 

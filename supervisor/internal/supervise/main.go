@@ -59,7 +59,7 @@ func supervise(guard *launch.Link) {
 	}
 	s.advance()
 
-	s.serve(orders, signals, append(tasks, s.watch, s.renew, s.watchIdle, s.notify))
+	s.serve(orders, signals, append(tasks, s.watch, s.renew, s.watchIdle, s.watchLimits, s.notify))
 	s.gate.Close()
 	s.guard.Put(protocol.Update{Done: &s.report})
 }
