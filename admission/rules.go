@@ -88,7 +88,10 @@ func (s *subject) match(rules policy.Rules, run *store.Run) *ruling {
 		if s.call.Kind == policy.Start {
 			r.what = "this start of " + s.call.Tool
 		}
-		if hit.Unsure {
+		switch {
+		case hit.Unsure && s.call.MCP && s.call.Alias == "" && strings.HasPrefix(strings.ToLower(hit.Name()), "mcp"):
+			r.doubt = "no agent's hook has named the tool's server, so any server counts"
+		case hit.Unsure:
 			r.doubt = "an argument that the rule needs was not sent or cannot be read, or is a path in an unknown folder"
 		}
 		return r

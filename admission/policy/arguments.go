@@ -92,6 +92,9 @@ func isServersTool(name string) bool {
 // toolNames returns a tool's name, and each name that its MCP server may have
 // for it: agents put mcp__SERVER__, mcp_SERVER_ or MCP: in front.
 func toolNames(tool string) []string {
+	if tool == "" {
+		return nil
+	}
 	names := []string{tool}
 	if !isServersTool(tool) {
 		return names
@@ -124,10 +127,14 @@ func (c *toolCall) match(r *Rule) answer {
 	if r.command != nil {
 		return certain(r.text == c.Tool) // a tool's name may hold spaces
 	}
-	if !slices.ContainsFunc(c.names, r.names.match) && (!c.MCP || fold(r.name) != fold(c.Tool)) {
+	all := yes
+	switch {
+	case slices.ContainsFunc(c.names, r.names.match), c.MCP && fold(r.name) == fold(c.Tool):
+	case c.MCP && c.Alias == "" && r.matchOnAnyServer(c.Tool):
+		all = maybe // no agent has said what it calls the server
+	default:
 		return no
 	}
-	all := yes
 	for _, a := range r.arguments {
 		if !c.decoded && json.Unmarshal(c.Arguments, &c.arguments) != nil {
 			c.arguments = nil

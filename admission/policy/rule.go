@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,17 +54,18 @@ func (r Rule) NamesTool(tools []string) bool {
 	if r.command != nil {
 		return slices.Contains(tools, r.text)
 	}
-	return slices.ContainsFunc(tools, r.names.match) || Matches(tools, r.name)
+	return slices.ContainsFunc(tools, r.names.match) || Matches(tools, r.name) || slices.ContainsFunc(tools, r.matchOnAnyServer)
 }
 
-// OnServer returns the rule as it reads for the MCP server itself, which knows
-// mcp__mail__send as send. Any other rule is returned as it is.
-func (r Rule) OnServer() string {
-	names := toolNames(r.name)
-	if len(names) == 1 || names[1] == "" || r.command != nil {
-		return r.text
+// matchOnAnyServer reports whether the rule has an agent's name for tool, whatever
+// the agent calls its server: mcp__mail__send and mcp__mail__* do for send.
+func (r Rule) matchOnAnyServer(tool string) bool {
+	if !isServersTool(r.name) {
+		return false
 	}
-	return names[1] + cmp.Or(r.text[len(r.name):], "()")
+	own := toolNames(r.name)[1:]
+	return len(own) == 0 && strings.HasSuffix(r.name, "*") ||
+		slices.ContainsFunc(own, func(name string) bool { return newGlob(name).match(tool) || fold(name) == fold(tool) })
 }
 
 // ParseRule reads a rule. Its error is bad_request, and says how to mend the rule.
@@ -193,7 +193,7 @@ func (rules Rules) Match(call *Call) (hit Hit, found bool) {
 	case len(rules) == 0:
 		return hit, false
 	case call.Kind == ToolCall:
-		match = (&toolCall{Call: call, names: toolNames(call.Tool)}).match
+		match = (&toolCall{Call: call, names: append(toolNames(call.Tool), toolNames(call.Alias)...)}).match
 	case call.Kind == Start && call.Program != nil:
 		match = (&start{call.Program, programNames(call.Program), call.Dir}).match
 	default:

@@ -126,6 +126,18 @@ func TestRulesOnToolCalls(t *testing.T) {
 	}
 }
 
+func TestRulesKnowAProxiedToolByBothNames(t *testing.T) {
+	for _, c := range [][3]string{
+		{"mcp__mail__send", "", "maybe"}, {"mcp__mail__*", "", "maybe"}, {"mcp_*", "", "maybe"}, {"mcp__mail__read", "", "no"},
+		{"mcp__mail__*", "mcp__mail__send", "yes"}, {"mcp__mail__*", "mcp__chat__send", "no"}, {"Send", "", "yes"},
+	} {
+		got := verdict(t, c[0], policy.Call{Tool: "send", Alias: c[1], MCP: true})
+		if got != c[2] {
+			t.Errorf("rule %q, alias %q: got %s, want %s", c[0], c[1], got, c[2])
+		}
+	}
+}
+
 var malformedRules = map[string]string{
 	"": "empty", "Bash(git push:*)": "write 'git push'", "Bash(npm run *)": "write 'npm run'", "git push:*": "write 'git push'",
 	"Read(./.env)": "write 'Read(path=**/.env)'", "WebFetch(domain:a.test)": "write 'WebFetch(url=*://a.test*)'", "Bash(*)": "write 'Bash'",

@@ -107,7 +107,6 @@ func Serve(ctx context.Context, cfg Config) error {
 	}
 	p := &proxy{Config: cfg, clientGone: newLatch(), inputRead: newLatch(), ready: newLatch(), ended: newLatch()}
 	p.dir, _ = filepath.Abs(cfg.Run.Dir) // rules allow for an unknown one
-	p.Run.Policy.Deny, p.Run.Policy.Ask = withServersNames(cfg.Run.Policy.Deny), withServersNames(cfg.Run.Policy.Ask)
 	err := p.connect(ctx)
 	if p.gate != nil {
 		defer p.gate.Close()

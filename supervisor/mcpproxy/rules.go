@@ -3,26 +3,11 @@ package mcpproxy
 import (
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/mcpwire"
 )
-
-// withServersNames adds to the proxy's own rules the server's name for each tool
-// that they name as an agent does. The proxy is never told what its client calls
-// the server, but it has only the one.
-func withServersNames(rules []string) []string {
-	parsed, _ := policy.ParseRules(rules) // Validate has read them
-	for _, rule := range parsed {
-		own := rule.OnServer()
-		if !slices.Contains(rules, own) {
-			rules = append(slices.Clip(rules), own)
-		}
-	}
-	return rules
-}
 
 // pointOutRules warns of each rule that names neither one of the server's tools nor a program.
 // Under a wildcard only the server knows its tools, and is asked in the generation of m.
@@ -38,7 +23,7 @@ func (p *proxy) pointOutRules(m mcpwire.Message, wildcard bool) {
 		}
 	}
 	for _, rule := range rules {
-		if rule.OnServer() == rule.String() && !rule.NamesTool(tools) && !admission.OnPath(rule, os.Getenv("PATH")) {
+		if !rule.NamesTool(tools) && !admission.OnPath(rule, os.Getenv("PATH")) {
 			p.warn(fmt.Errorf("the rule '%s' may be misspelt: %s is neither one of the server's tools nor a program on PATH%s",
 				rule, rule.Name(), policy.SuggestTool(rule.Name(), tools)))
 		}
