@@ -24,8 +24,8 @@ const (
 type Estimate struct {
 	// Usage has the cost that must fit under every cap.
 	Usage
-	// Headroom is how much more the request could cost. As much of it is reserved
-	// as the caps have room for, which keeps that from parallel requests.
+	// Headroom is how much more the request could cost. It is reserved too, which
+	// keeps it from parallel requests. Only a request that is alone makes do with less.
 	Headroom Money
 }
 
@@ -37,18 +37,20 @@ type Estimate struct {
 // those to be settled, or for ctx to end, and calls estimate anew for each try.
 // A cap that denies a request pauses no run.
 func (c Caller) Reserve(ctx context.Context, run string, estimate func() Estimate) (Decision, error) {
+	a := c.prepare(Request{Run: run, Kind: policy.ModelRequest, Tool: modelName(estimate().Model)})
+	if a.malformed != nil {
+		return failed(a.malformed), a.malformed
+	}
 	for {
-		e := estimate()
-		e.Model, e.Tokens, e.Estimated = modelName(e.Model), Tokens{}, true
-		a := c.prepare(Request{Run: run, Kind: policy.ModelRequest, Tool: e.Model, Cost: e.Cost})
-		if err := cmp.Or(a.malformed, e.Headroom.Check("headroom")); err != nil {
-			return failed(err), err
-		}
 		var d Decision
 		var crowded bool
 		err := c.gate.update(store.About(ctx, run), store.Routine, func(t *txn) (err error) {
-			a.Cost = e.Cost
-			crowded, err = t.crowdedOut(a)
+			e := estimate() // inside the commit, so that it knows of every reply that has been settled
+			e.Model, e.Tokens, e.Estimated = a.Tool, Tokens{}, true
+			err = cmp.Or(e.Cost.Check("cost"), e.Headroom.Check("headroom"))
+			if err == nil {
+				crowded, err = t.crowdedOut(a, e)
+			}
 			if err == nil && !crowded {
 				d, err = t.reserve(a, e)
 			}
@@ -84,31 +86,46 @@ func modelName(name string) string {
 	return "(unnamed)"
 }
 
-// crowdedOut reports whether a cap denies the request only because of
-// reservations that may yet be settled for less.
-func (t *txn) crowdedOut(a *attempt) (bool, error) {
+// crowdedOut reports whether a request lacks room under a cap while reservations
+// are open that may yet be settled for less, and could fit once they are.
+func (t *txn) crowdedOut(a *attempt, e Estimate) (crowded bool, err error) {
+	a.Cost = e.Cost
 	f, _, err := t.gather(a)
 	if err != nil {
 		return false, err
 	}
-	v := decide(a, f)
-	if v.rule != RuleSpendCap || v.by.Policy.SpendCap == nil {
+	if v := decide(a, f); v.code != "" && v.rule != RuleSpendCap {
 		return false, nil
 	}
-	tree, err := t.subtree(v.by, t.now.Wall)
+	for _, run := range f.line {
+		left := *cmp.Or(run.Policy.SpendCap, new(MaxMoney)) - Money(run.Spent)
+		if left > 0 && e.Cost+e.Headroom <= left {
+			continue
+		}
+		held, err := t.reservedUnder(run)
+		if err != nil || left+held <= 0 || e.Cost > left+held {
+			return false, err
+		}
+		crowded = crowded || held > 0
+	}
+	return crowded, nil
+}
+
+// reservedUnder adds up the reservations of a run and its descendants that are expected to be settled.
+func (t *txn) reservedUnder(top *store.Run) (held Money, err error) {
+	tree, err := t.subtree(top, t.now.Wall)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	bills, err := t.Bills(idsOf(slices.DeleteFunc(tree, func(run *store.Run) bool { return over(run, t.now) != "" })))
-	left := *v.by.Policy.SpendCap - Money(v.by.Spent)
 	for _, bill := range bills {
 		for _, r := range bill.Open {
 			if t.now.Wall-r.Made < reservationLife.Milliseconds() {
-				left += r.Estimate.Cost
+				held += r.Estimate.Cost
 			}
 		}
 	}
-	return left > 0 && a.Cost <= left, err
+	return held, err
 }
 
 func (t *txn) reserve(a *attempt, e Estimate) (Decision, error) {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -207,10 +208,23 @@ func TestHeadroomIsReservedAsFarAsItFits(t *testing.T) {
 	f := setup(t)
 	f.root("a", Policy{SpendCap: dollars(5)})
 	f.child("a", "b")
-	for _, want := range []Money{3 * Dollar, 5*Dollar - 1} {
-		d := must(f.Supervision().Unless(t.Context()).Reserve(t.Context(), "b", expect(Dollar, 2*Dollar)))
-		f.ok(d.Err())
-		f.same("the spend", f.run("a").Spend, want)
-	}
+	caller := f.Supervision().Unless(t.Context())
+	first := must(caller.Reserve(t.Context(), "b", expect(Dollar, 2*Dollar)))
+	f.same("the spend", f.run("a").Spend, 3*Dollar)
+
+	// The second would fit without its headroom, and waits all the same.
+	var tries atomic.Int64
+	second := make(chan Decision)
+	go func() {
+		second <- must(caller.Reserve(t.Context(), "b", func() Estimate {
+			if tries.Add(1) == 3 {
+				go f.settles("b", first, Usage{Cost: 3 * Dollar})
+			}
+			return expect(Dollar, 2*Dollar)()
+		}))
+	}()
+	f.ok((<-second).Err())
+	f.same("that it waited", tries.Load() > 3, true)
+	f.same("the spend", f.run("a").Spend, 5*Dollar-1)
 	f.admits("b", "free", "")
 }
