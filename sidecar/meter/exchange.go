@@ -35,7 +35,7 @@ func (x *exchange) charge(w http.ResponseWriter, r *http.Request, kind endpoint)
 	defer x.body.Close()
 	err := x.read(r, kind)
 	if err != nil {
-		refuse(w, r, "the request cannot be metered: "+err.Error())
+		refuse(w, r, unmeterable(err))
 		return
 	}
 	listPrice := subscribed(r)
@@ -76,6 +76,9 @@ func (x *exchange) read(r *http.Request, kind endpoint) error {
 		return err
 	}
 	x.request = readRequest(kind, r.URL.Path, plain)
+	if x.request.background {
+		return errBilledLater
+	}
 	if x.request.needsUsage {
 		x.body.data, err = askForUsage(plain)
 		r.Header.Del("Content-Encoding")
@@ -168,8 +171,6 @@ func cause(err error) string {
 	}
 	return "it closed the connection, or did not speak HTTP"
 }
-
-func stopping(run string) string { return "run " + run + " is being stopped" }
 
 // silent keeps net/http's messages, which may quote a request, off standard error.
 var silent = log.New(io.Discard, "", 0)

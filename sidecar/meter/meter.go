@@ -115,7 +115,7 @@ func (m *Meter) serve(w http.ResponseWriter, r *http.Request) {
 	case r.Header.Get("Upgrade") != "" && !strings.EqualFold(r.Header.Get("Upgrade"), "h2c"): // at this status Codex turns to HTTP at once
 		answer(w, r, http.StatusUpgradeRequired, "a WebSocket cannot be metered; use HTTP")
 	case kind == unbounded:
-		refuse(w, r, "this request starts work that is billed later, which cannot be metered; to allow it, run with --meter off")
+		refuse(w, r, unmeterable(errBilledLater))
 	case kind == free:
 		x.forward(w, r)
 	default:

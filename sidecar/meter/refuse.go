@@ -1,12 +1,19 @@
 package meter
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
+
+var errBilledLater = errors.New("it starts work that is billed later; to allow that, run with --meter off")
+
+func unmeterable(why error) string { return "the request cannot be metered: " + why.Error() }
+
+func stopping(run string) string { return "run " + run + " is being stopped" }
 
 // refuse answers so that the client stops at once and shows the sentence. Other
 // statuses make the agents try again, or fall back through older models.
@@ -26,8 +33,11 @@ func answer(w http.ResponseWriter, r *http.Request, status int, sentence string)
 		http.Error(w, sentence, status)
 		return
 	}
-	detail := map[string]any{"message": sentence, "code": status, "type": "billing_error", "status": "FAILED_PRECONDITION"}
-	if status >= http.StatusInternalServerError {
+	detail := map[string]any{"message": sentence, "code": status, "type": "invalid_request_error", "status": "FAILED_PRECONDITION"}
+	switch {
+	case status == http.StatusPaymentRequired:
+		detail["type"] = "billing_error"
+	case status >= http.StatusInternalServerError:
 		detail["type"], detail["status"] = "api_error", "UNAVAILABLE"
 	}
 	w.Header().Set("Content-Type", "application/json")

@@ -6,7 +6,6 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -26,7 +25,7 @@ const (
 	largeAtOnce  = 8
 )
 
-var errTooLarge = fmt.Errorf("the request is larger than the meter's limit of %d MiB", maxRequest>>20)
+var errTooLarge = errors.New("it is larger than the limit of 100 MiB")
 
 // A body is a request's content on its way upstream. Once that is read or
 // closed, it gives up its memory and its place among the large ones.
@@ -131,6 +130,8 @@ type request struct {
 	limit    int64 // of the output; 0 for none
 	// needsUsage marks a stream that will report no usage unless the meter asks.
 	needsUsage bool
+	// background marks one whose reply comes before the work is done.
+	background bool
 }
 
 // readRequest takes what it can from data. A model that it cannot find is unknown, and so dear.
@@ -146,8 +147,9 @@ func readRequest(kind endpoint, path string, data []byte) request {
 		Config          struct {
 			Limit count `json:"maxOutputTokens"`
 		} `json:"generationConfig"`
-		Stream  bool `json:"stream"`
-		Options struct {
+		Background bool `json:"background"`
+		Stream     bool `json:"stream"`
+		Options    struct {
 			Usage bool `json:"include_usage"`
 		} `json:"stream_options"`
 	}
@@ -158,7 +160,7 @@ func readRequest(kind endpoint, path string, data []byte) request {
 	return request{
 		endpoint: kind, model: cmp.Or(named, asked.Model), tier: cmp.Or(asked.Speed, asked.Tier),
 		tokens: min(tokensIn(data), longestPrompt), limit: limit * min(max(asked.Choices.n, 1), 128),
-		needsUsage: err == nil && kind == chat && asked.Stream && !asked.Options.Usage,
+		needsUsage: err == nil && kind == chat && asked.Stream && !asked.Options.Usage, background: asked.Background && !asked.Stream,
 	}
 }
 

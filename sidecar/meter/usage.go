@@ -143,10 +143,11 @@ func (r *reading) read(data []byte) (onlyUsage bool) {
 	return false
 }
 
-// update overwrites what u gives. Anthropic's events are cumulative, and leave out some fields.
+// update overwrites what u gives. Anthropic's events are cumulative and leave out
+// some fields, for which a gateway may put zeros.
 func (c *counts) update(u *usageFields) {
 	set := func(field *int64, value count) {
-		if value.given {
+		if value.n > 0 {
 			*field = value.n
 		}
 	}
