@@ -93,6 +93,7 @@ func TestInteropHookThatIsNotLiveStopsTheRun(t *testing.T) {
 	const keepMock = `env -i HOME="$HOME" PATH="$PATH" ANTHROPIC_BASE_URL="$ANTHROPIC_BASE_URL" ANTHROPIC_API_KEY=made-up MOCK_KEY=made-up `
 	for name, c := range map[string]struct{ host, before, after, cause string }{
 		"bare":             {"claude", "", " --bare", "the flag --bare"},
+		"after a rest":     {"claude", "sleep 0.3; exec ", " --safe-mode", "the flag --safe-mode"},
 		"hooks disabled":   {"claude", `echo '{"disableAllHooks":true}' >home/.claude/settings.json; `, "", "disableAllHooks in"},
 		"no environment":   {"claude", keepMock, "", "CLAUDE_CODE_PLUGIN_DIRS was removed"},
 		"cleaned":          {"claude", `rm -r "$CLAUDE_CODE_PLUGIN_DIRS"/hooks; `, "", "the loss of"},
@@ -138,7 +139,7 @@ func TestInteropHookAndProxyMakeOneCall(t *testing.T) {
 		case "claude":
 			add += " mcp__notes__read-note"
 		case "codex":
-			call.Name = "mcp__notes/read_note"
+			call.Name, add = "mcp__notes/read_note", add+" --dangerously-bypass-approvals-and-sandbox"
 		case "gemini":
 			call.Name, add = "mcp_notes_read-note", w.line()
 			w.Write(w.settings, `{"mcpServers":{"notes":{"command":"deadbolt","args":["mcp-proxy","--","./notes"]}},`+w.Read(w.settings)[1:])

@@ -11,6 +11,9 @@ type Program struct {
 	Args []string
 	Env  []string // as it was at the start; nil only if unknown
 	Dir  string
+	// Lone is true if the process is known to have one thread. So has one that is
+	// between fork and exec, and the rest of this may then be its parent's.
+	Lone bool
 }
 
 // Program returns what the process is running now.
@@ -22,9 +25,10 @@ type Arrivals struct {
 	arrivals
 	// rested holds how long each process of tree had run at the time listed. While
 	// none runs longer, none has started anything.
-	tree   *Tree
-	rested map[Identity]time.Duration
-	listed time.Time
+	tree    *Tree
+	rested  map[Identity]time.Duration
+	listed  time.Time
+	skipped bool // the last call found it at rest
 }
 
 // A tree at work is listed this often, to see whether it has come to rest, unless it is larger than that.
@@ -35,12 +39,16 @@ const relistEvery, maxResting = time.Second, 256
 // a thread. It may return a process twice, or a stranger's. The tree may be nil.
 func (a *Arrivals) Next(tree *Tree, wanted func(args []string) bool) []Identity {
 	if tree == a.tree && a.atRest() {
-		a.skip()
+		a.skipped = true
 		return nil
 	}
-	a.tree, a.rested = tree, nil
+	wasResting := tree != nil && tree == a.tree && a.skipped
+	a.tree, a.rested, a.skipped = tree, nil, false
 	if tree != nil && time.Since(a.listed) >= relistEvery {
 		a.listed, a.rested = time.Now(), runTimes(tree)
+	}
+	if wasResting {
+		return a.resume(tree, wanted)
 	}
 	return a.next(wanted)
 }

@@ -36,7 +36,7 @@ func programOf(pid int) (p Program) {
 // arrivals compares tables. A name changes when its process executes another program.
 type arrivals struct{ names map[Identity]string }
 
-func (*arrivals) skip() {}
+func (a *arrivals) resume(_ *Tree, wanted func([]string) bool) []Identity { return a.next(wanted) }
 
 func (a *arrivals) next(wanted func([]string) bool) (found []Identity) {
 	all, err := listProcesses()

@@ -10,6 +10,8 @@ import (
 
 func programOf(pid int) (p Program) {
 	dir := "/proc/" + strconv.Itoa(pid)
+	process, _ := lookup(pid)
+	p.Lone = process.threads == 1
 	p.File, _ = os.Readlink(dir + "/exe")
 	p.Dir, _ = os.Readlink(dir + "/cwd")
 	args, _ := os.ReadFile(dir + "/cmdline")
@@ -40,11 +42,23 @@ func firstArgs(id int) []string {
 
 // arrivals goes by the numbers that the kernel has given out, to threads too, so
 // a host that starts nothing costs one read.
-type arrivals struct{ newest, skipped int }
+type arrivals struct{ newest int }
 
-// skip passes over the strangers' numbers. It stays one look behind, because the
-// kernel adds to a running process's time only at its next tick.
-func (a *arrivals) skip() { a.newest, a.skipped = a.skipped, newestPID() }
+// resume forgets the numbers that were given out while tree was at rest, and goes by its list instead.
+func (a *arrivals) resume(tree *Tree, wanted func([]string) bool) (found []Identity) {
+	newest := newestPID()
+	members, err := tree.Processes()
+	if err != nil {
+		return a.next(wanted)
+	}
+	a.newest = newest
+	for _, p := range members {
+		if args := firstArgs(p.PID); len(args) > 0 && wanted(args) {
+			found = append(found, p.Identity)
+		}
+	}
+	return found
+}
 
 // maxNewIDs is where listing every process becomes cheaper than trying each number.
 const maxNewIDs = 4096
@@ -62,7 +76,7 @@ func (a *arrivals) next(wanted func([]string) bool) (found []Identity) {
 			ids = append(ids, id)
 		}
 	}
-	a.newest, a.skipped = newest, newest
+	a.newest = newest
 	for _, id := range ids {
 		if args := firstArgs(id); len(args) == 0 || !wanted(args) {
 			continue

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,8 +22,12 @@ func cpuTime(p Process) (time.Duration, error) {
 func runTime(p Process) (time.Duration, error) {
 	const schedulerClock = 2
 	var used unix.Timespec
-	err := unix.ClockGettime(int32(^p.PID<<3|schedulerClock), &used)
-	return time.Duration(used.Nano()), err
+	// The call cannot block, and a raw one spares a [Pacer] the waking of Go's monitor thread.
+	_, _, errno := unix.RawSyscall(unix.SYS_CLOCK_GETTIME, uintptr(^p.PID<<3|schedulerClock), uintptr(unsafe.Pointer(&used)), 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return time.Duration(used.Nano()), nil
 }
 
 // ioCounts reads the file itself, because gopsutil gives the bytes that reached

@@ -3,8 +3,8 @@ package agents
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
-	"slices"
 	"sync"
 	"time"
 
@@ -102,14 +102,11 @@ func (w *Watch) note(id procgroup.Identity, a *agent) {
 // for one that goes round the meter, or nil when ctx ends.
 func (w *Watch) Run(ctx context.Context) error {
 	var arrivals procgroup.Arrivals
-	timer := time.NewTimer(slowPace)
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-timer.C:
-		}
+	pacer, err := procgroup.NewPacer(ctx)
+	if err != nil {
+		return fmt.Errorf("watch for agents that have no hook: %w", err)
+	}
+	for pace := slowPace; pacer.Wait(pace); {
 		busy := false
 		arrived := arrivals.Next(w.Tree(), func(args []string) bool {
 			busy = true
@@ -118,12 +115,12 @@ func (w *Watch) Run(ctx context.Context) error {
 		if busy && w.Busy != nil {
 			w.Busy()
 		}
-		pace, err := w.look(arrived)
+		pace, err = w.look(arrived)
 		if err != nil {
 			return err
 		}
-		timer.Reset(pace)
 	}
+	return nil
 }
 
 func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err error) {
@@ -166,15 +163,10 @@ func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err erro
 func (w *Watch) judge(id procgroup.Identity) error {
 	p := id.Program()
 	if a := w.agents[parentOf(id)]; a != nil && !a.heard && a.host == hook.Gemini && isGeminiShell(p.Args) {
-		// Between fork and exec, the shell itself was taken for the agent, and this is its subshell.
-		if recognize(parentOf(id).Program()) == "" {
-			return nil
-		}
 		return unheard(a.host)
 	}
 	host := recognize(p)
-	// Between fork and exec, a child of Codex looks like it and holds its transcript.
-	if host == "" || host == hook.Codex && slices.Equal(p.Args, parentOf(id).Program().Args) {
+	if host == "" || p.Lone { // an agent is found again when it starts a thread
 		return nil
 	}
 	if p.Env == nil {
