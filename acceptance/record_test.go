@@ -112,3 +112,19 @@ func TestProxyListsOnlyWhatTheRunCanCall(t *testing.T) {
 	lists(c, "write", "send")
 	c.hangUp().Exits(0)
 }
+
+func TestCallThroughHookAndProxyIsOneStep(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Script("notes", notesServer)
+	w.Script("agent", proxiedAgent)
+	w.OK(strings.Fields("run --agent job --record --tools * -- ./agent 2 --tools send --max-calls 1")...)
+	var story struct {
+		Steps []struct {
+			Tool   string `json:"tool"`
+			Status string `json:"status"`
+		} `json:"steps"`
+	}
+	r := w.OK("show", "job", "--json").JSON(&story)
+	r.Check(fmt.Sprint(story.Steps) == "[{ } {mcp__notes__send ok} {mcp__notes__send denied} { }]", "wrong steps")
+}

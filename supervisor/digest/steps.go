@@ -88,6 +88,7 @@ type teller struct {
 	steps    []*Step
 	denials  int64             // records of them
 	open     map[callKey]*Step // the calls of which more may be heard
+	hooked   map[string]*Step  // by id, the allowed calls that a proxy may see next
 	requests map[string]*Step
 	consumed callKey // the call that is about to be allowed by a grant
 	// leased is the run that was just made. The policy that it was made with is no event.
@@ -98,7 +99,9 @@ type teller struct {
 type callKey struct{ run, id string }
 
 func newTeller(top string) *teller {
-	return &teller{top: top, open: map[callKey]*Step{}, requests: map[string]*Step{}, ends: map[string]*Step{}}
+	return &teller{
+		top: top, open: map[callKey]*Step{}, hooked: map[string]*Step{}, requests: map[string]*Step{}, ends: map[string]*Step{},
+	}
 }
 
 func (t *teller) add(e *admission.Entry) {
@@ -186,16 +189,24 @@ func (t *teller) moveBack() {
 	}
 }
 
-// decide adds a call, unless it was held: then it is decided again under its id.
+// decide adds a call, unless it is decided again under its id: after it was held, or
+// by a proxy after a hook.
 func (t *teller) decide(e *admission.Entry, key callKey) {
 	step, p := t.open[key], e.Fields
-	if step == nil || step.Code != admission.CodeNeedsHuman || step.Tool != p.Tool {
-		step = t.begin(e)
-		t.open[key] = step
+	if step == nil || step.Code != admission.CodeNeedsHuman {
+		step = t.hooked[e.CallID]
+		delete(t.hooked, e.CallID)
 	}
+	if step == nil {
+		step = t.begin(e)
+	}
+	t.open[key] = step
 	if p.Outcome == "allow" {
-		step.Status, step.Code, step.Why, step.Cost, step.allowed = Allowed, "", "", p.Cost, e.Time
-		step.Approved = p.ApprovalUsed || t.consumed == key
+		step.Status, step.Code, step.Why, step.Cost, step.allowed = Allowed, "", "", max(step.Cost, p.Cost), e.Time
+		step.Approved = step.Approved || p.ApprovalUsed || t.consumed == key
+		if strings.HasPrefix(p.Tool, "mcp_") {
+			t.hooked[e.CallID] = step
+		}
 		return
 	}
 	t.denials++
@@ -214,7 +225,10 @@ func (t *teller) amend(step *Step, e *admission.Entry) {
 		step.Status = Withheld
 	case evidence.Settle:
 		step.Status, step.Cost = Returned, cmp.Or(p.Usage, &policy.Usage{}).Cost
-	default:
+	case evidence.Result:
+		if !step.Status.ran() { // the hook tells of a proxy's denial as a failure
+			return
+		}
 		step.Status, step.Took = Status(p.Outcome), max(0, e.Time.Sub(step.allowed).Seconds())
 		step.ExitCode, step.Error = e.Detail.ExitCode, e.Detail.Error
 		delete(t.open, callKey{e.Run, e.CallID})

@@ -83,10 +83,7 @@ func (p *Pairer) redeem(call *policy.Call) func(admission.Decision) {
 	}
 	used := p.passes[at]
 	p.passes = slices.Delete(p.passes, at, at+1)
-	call.Alias, call.AdmittedAs = used.name, used.run
-	if call.Run == used.run {
-		call.ID = used.id
-	}
+	call.ID, call.Alias, call.AdmittedAs = used.id, used.name, used.run
 	return func(d admission.Decision) {
 		if d.Waiting() {
 			p.add(used)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"time"
 
@@ -114,7 +115,7 @@ func storyTimes(run digest.Run) string {
 	case began.Format(time.DateOnly) == ended.Format(time.DateOnly):
 		when = "from " + began.Format(day+clock) + " to " + ended.Format(clock)
 	}
-	text := span(time.Duration(run.Seconds*float64(time.Second))) + ", " + when
+	text := seconds(run.Seconds) + ", " + when
 	if run.Host != "" {
 		text += ", on " + admission.Printable(run.Host)
 	}
@@ -130,7 +131,14 @@ func storyLimits(s *digest.Story) (flags []string) {
 		limit := span(s.Deadline.Sub(s.Run.CreatedAt).Round(time.Second))
 		flags = append(flags, "--deadline "+strings.NewReplacer("00s", "", "00m", "", "00h", "").Replace(limit))
 	}
+	confined := s.Run.Report != nil && s.Run.Report.Confinement != nil
+	if confined {
+		flags = append(flags, "--confine")
+	}
 	for i, p := range s.Policies {
+		if confined { // which sets it
+			p.Policy.OfflineTools = nil
+		}
 		if p.Policy.CommandCheck == policy.CheckKernel { // which needs no flag
 			p.Policy.CommandCheck = ""
 		}
@@ -263,6 +271,6 @@ func wrapWords(words []string, width, most int) (lines []string) {
 	return lines
 }
 
-func seconds(s float64) string { return span(time.Duration(s * float64(time.Second))) }
+func seconds(s float64) string { return span(time.Duration(math.Round(s)) * time.Second) }
 
 func labelOf(labels map[string]string, id string) string { return cmp.Or(labels[id], id) }

@@ -114,7 +114,8 @@ func TestStoryOfANight(t *testing.T) {
 	n.call(request("run-1", "Edit", "file_path", "/repo/main.go", "new_string", "x"), 0)
 	n.call(request("run-1", "Edit", "file_path", "/repo/.env"), 0)
 	used := admission.Usage{Model: "claude-opus-5", Cost: admission.Dollar / 4, Tokens: policy.Tokens{Input: 12_000, Output: 800}}
-	asked, err := n.gate.Supervision().Unless(ctx).Reserve(ctx, "run-1", func() admission.Estimate { return admission.Estimate{Usage: used} })
+	estimate := func() admission.Estimate { return admission.Estimate{Usage: used} }
+	asked, err := n.gate.Supervision().Unless(ctx).Reserve(ctx, "run-1", estimate)
 	n.ok(nil, cmp.Or(err, n.gate.Supervision().Settle(ctx, "run-1", asked.CallID, used)))
 	fetch := request("run-1", "WebFetch", "url", "https://example.org/doc")
 	fetch.Dest = new("example.org")
@@ -216,7 +217,8 @@ func TestStoryShowsAnAgentsTextAsText(t *testing.T) {
 	program := &policy.Program{Names: []string{"git"}, Words: []string{hostile}}
 	n.ok(nil, n.gate.Supervision().Started(t.Context(), admission.Start{Call: admission.Request{Run: "run-1", Program: program}}))
 	for _, text := range []string{n.show(200, 40), n.show(unlimited, unlimited)} {
-		if strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) || strings.Contains(text, "\n02:00:00  ok  f") {
+		controls := strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) })
+		if controls || strings.Contains(text, "\n02:00:00  ok  f") {
 			t.Errorf("the terminal would obey this: %q", text)
 		}
 	}
