@@ -11,6 +11,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/fleet"
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
 // lastRelease is the commit whose stores and live jobs this one must take over.
@@ -145,4 +146,11 @@ func upgradeAlarmsNoOldProcess(t *testing.T, old, current rig) {
 	job.Wait().Exits(exitStopped)
 	verified.Check(verifiedHead(old) == verifiedHead(current), "the releases disagree about the head")
 	old.Sh("! ls state/*aside*").Exits(0)
+}
+
+func TestInteropUpgradeImportsIntoPostgreSQL(t *testing.T) {
+	t.Parallel()
+	w, url := harness.New(t), fleet.NewServer(t, "fsync=off").URL()
+	fleet.Join(w, "ant", url)
+	checkImport(t, w, admission.Options{Paths: admission.Paths{DB: url}})
 }

@@ -57,7 +57,7 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	attempt := payload{Run: req.Run, Tool: req.Tool, CallKind: req.Kind}
 	premises := t.write(run, evidence.Attempt, attempt, store.Record{Dest: dest, Note: callNote(req.ID, "")})
 	if v.code == CodePurposeExceeded {
-		if clip := clipOf(run, req.Tool); clip != nil && req.Kind == policy.ToolCall {
+		if clip := clipOf(run, req.Tool); clip != nil && clip.CID != "" && req.Kind == policy.ToolCall {
 			premises = clip.CID + "," + premises
 		}
 		inferred := payload{Tool: req.Tool, Breaker: v.code}

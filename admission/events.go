@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ func callNote(callID, why string) string { return "[" + callID + "]" + why }
 func publicRecord(r *store.Record) Record {
 	record := Record{
 		Seq: r.Seq, Time: timeOf(r.Time), Run: r.Run, Class: r.Class, Kind: evidence.Kind(r.Kind), Payload: slices.Clone(r.Payload),
-		Dest: r.Dest, CID: chain.CID(r).String(), Link: chain.Digest(r.Link).String(),
+		Dest: r.Dest, CID: contentID(r), Link: chain.Digest(r.Link).String(),
 	}
 	if r.Premises != "" {
 		record.Premises = strings.Split(r.Premises, ",")
@@ -120,6 +121,9 @@ func (c *cursor) start(v *view) (err error) {
 	}
 	if c.Run != "" {
 		c.top, err = v.existing(c.Run)
+		if errors.Is(err, ErrNotFound) {
+			err = c.startUnknown(v, err)
+		}
 		if err != nil {
 			return err
 		}
@@ -135,6 +139,16 @@ func (c *cursor) start(v *view) (err error) {
 		c.through = store.Forever
 	}
 	return err
+}
+
+// startUnknown selects the denials of an id that has no run. If there are none,
+// it returns notFound.
+func (c *cursor) startUnknown(v *view, notFound error) error {
+	err := v.Records(store.Query{Unknown: true, Run: c.Run, Through: store.Forever, Limit: 1}, func(*store.Record) error {
+		c.top, notFound = &store.Run{ID: c.Run, Root: c.Run, Meter: store.Meter{FirstSeq: store.Forever}}, nil
+		return nil
+	})
+	return cmp.Or(err, notFound)
 }
 
 // findHorizon keeps a cursor over all chains from passing a record that has its

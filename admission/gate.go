@@ -71,6 +71,13 @@ type Options struct {
 	Clock Clock
 }
 
+func (o Options) paths() (Paths, error) {
+	if o.Paths == (Paths{}) {
+		return PathsFromEnv()
+	}
+	return o.Paths.absolute()
+}
+
 // Gate is an open store. Its methods may be called concurrently.
 type Gate struct {
 	paths   Paths
@@ -107,11 +114,7 @@ func open(ctx context.Context, o Options) (_ *Gate, err error) {
 	if err := checkTTL("lease", g.ttl); err != nil {
 		return nil, err
 	}
-	if o.Paths == (Paths{}) {
-		g.paths, err = PathsFromEnv()
-	} else {
-		g.paths, err = o.Paths.absolute()
-	}
+	g.paths, err = o.paths()
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,8 @@ const (
 	usualMirror = "~/.deadbolt/deadbolt-events.jsonl"
 	// spareSuffix names the usual database's mirror where another store has the usual one.
 	spareSuffix = "-events.jsonl"
+	// successorSuffix names the folder of the store that was imported from a database in its place.
+	successorSuffix = "-imported"
 )
 
 // Paths locates a store.
@@ -147,8 +149,8 @@ func (p Paths) reserveSpareMirror() {
 func (p Paths) Key() string {
 	name := p.String()
 	if !p.Shared() {
-		path, _ := absolute(name)
-		name = private.Resolve(cmp.Or(path, name))
+		found, _ := Paths{DB: name}.absolute()
+		name = private.Resolve(cmp.Or(found.DB, name))
 	}
 	return text.ShortHash(name)
 }
@@ -168,8 +170,15 @@ func (p Paths) absolute() (Paths, error) {
 	if err != nil {
 		return Paths{}, err
 	}
+	if exists(db + successorSuffix) {
+		return pathsIn(db + successorSuffix), nil
+	}
 	events, err := absolute(cmp.Or(p.Events, mirrorBeside(db)))
 	return Paths{DB: db, Events: events}, err
+}
+
+func pathsIn(folder string) Paths {
+	return Paths{DB: filepath.Join(folder, filepath.Base(usualDB)), Events: filepath.Join(folder, filepath.Base(usualMirror))}
 }
 
 func absolute(path string) (string, error) {

@@ -253,10 +253,19 @@ func (t *txn) write(run *store.Run, kind evidence.Kind, p payload, r store.Recor
 	if run != nil {
 		p.Run = cmp.Or(p.Run, run.ID)
 	}
-	var end *store.Chain
 	if t.err == nil {
 		r.Payload, t.err = p.Encode()
 	}
+	r.Run, r.Kind, r.Class = p.Run, string(kind), chain.Observed
+	if r.Premises != "" {
+		r.Class = chain.Inferred
+	}
+	return t.link(run, r)
+}
+
+// link numbers a record, dates it unless it has a time, and adds it to its chain.
+func (t *txn) link(run *store.Run, r store.Record) string {
+	var end *store.Chain
 	if t.err == nil {
 		end, t.err = t.chainOf(run)
 	}
@@ -266,10 +275,7 @@ func (t *txn) write(run *store.Run, kind evidence.Kind, p payload, r store.Recor
 	if t.err != nil {
 		return ""
 	}
-	r.Run, r.Kind, r.Time, r.Class = p.Run, string(kind), t.now.Wall, chain.Observed
-	if r.Premises != "" {
-		r.Class = chain.Inferred
-	}
+	r.Time = cmp.Or(r.Time, t.now.Wall)
 	if run != nil {
 		r.Chain, run.FirstSeq, run.LastSeq = run.Root, cmp.Or(run.FirstSeq, r.Seq), r.Seq
 		t.saveMeter(run)

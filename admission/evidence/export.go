@@ -69,7 +69,7 @@ func exportable(r Record) (Payload, error) {
 }
 
 // Export writes the records of a run, one a line and oldest first, in bounded
-// memory. For an unknown run it writes nothing.
+// memory. For an id that has no run it writes the denials, if any.
 func Export(ctx context.Context, w io.Writer, from Source, run string, o ExportOptions) error {
 	notFound := &policy.Error{Code: policy.CodeNotFound, Message: "that is not a valid run id; use " + text.TokenRule}
 	if !text.ValidToken(run) {

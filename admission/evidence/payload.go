@@ -47,6 +47,8 @@ const (
 	Halt  Kind = "halt" // Revoked
 	Rearm Kind = "rearm"
 	Prune Kind = "prune" // Before, Runs, Records
+	// Import has Runs, and Records and Fingerprint, which name the old store's last record.
+	Import Kind = "import"
 )
 
 // Payload is what a record says. Its [Kind] tells which fields are in use.

@@ -44,7 +44,7 @@ type Record struct {
 
 // Filter selects records. The zero value selects all.
 type Filter struct {
-	Run      string // only this run's, or not_found
+	Run      string // only those of this id; not_found if it has neither a run nor denials
 	Children bool   // and its descendants'
 	After    int64  // only those with a higher Seq
 	Last     int    // if positive, start with no more than this many of the newest

@@ -44,7 +44,7 @@ func newRoot() *cobra.Command {
 	}
 	section("Run and stop:", newRun(), newPS(), newWait(), newLogs(), newPause(), newResume(), newKill(), newHalt(), newRearm(),
 		newAdmit(), newSpend(), newHook(), newTools(), newMCPProxy(), newMCPBundle(), newContain(),
-		newDoctor(), newDrill(), newManual(), newVersion())
+		newDoctor(), newDrill(), newImport(), newManual(), newVersion())
 	section("Operate the gate:", newEnsure(), newIssue(), newSupervise(), newRegisterChild(), newStatus(), newPolicy(), newClip(),
 		newExplain(), newPending(), newApprove(), newDeny(), newAction(), newConsole(), newServe(),
 		credentials{"credential", admission.RoleAdmission, "let a program ask for one run's admissions"}.newFamily(),

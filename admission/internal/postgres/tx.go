@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ type tx struct {
 	drawn   int
 
 	wrote bool
+	begun bool // a part of the job is written
 	bulk  bool // the commit may take long
 	wake  []string
 }
@@ -118,6 +120,13 @@ func (t *tx) Lock(ids []string) error {
 	}
 	_, err = t.remember(runs, err)
 	return err
+}
+
+func (t *tx) Write(part *store.Changes) error {
+	t.write(part)
+	t.begun, t.bulk = true, true
+	_, err := t.query(bulkLimit, "SET LOCAL idle_in_transaction_session_timeout=?", pauseLimit.Milliseconds())
+	return cmp.Or(err, t.unsent.err)
 }
 
 // Ledger shares its lock, so that runs are made side by side, but none during a halt.

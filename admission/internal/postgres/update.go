@@ -152,6 +152,9 @@ func (t *tx) run(j *job) error {
 		return err
 	}
 	j.err = cmp.Or(err, j.ctx.Err())
+	if j.err != nil && t.begun {
+		return j.err
+	}
 	if j.err == nil {
 		t.write(changes)
 	}

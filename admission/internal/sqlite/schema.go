@@ -66,8 +66,8 @@ func checkHeader(file *os.File) error {
 	case n < len(header) || string(header[:16]) != "SQLite format 3\x00":
 		return fmt.Errorf("%s is damaged, or is not a database; restore the store's folder, or set DEADBOLT_DB to a new path", file.Name())
 	case binary.BigEndian.Uint32(header[68:]) != applicationID:
-		return fmt.Errorf("%s was made by another program, such as DeadBolt 2.0, and is left as it is; "+
-			"set DEADBOLT_DB to a new path", file.Name())
+		return fmt.Errorf("%s was made by another program, and is left as it is; "+
+			"if that was DeadBolt 2.0, run 'deadbolt import %[1]s', or else set DEADBOLT_DB to a new path", file.Name())
 	case header[18] != 2:
 		return fmt.Errorf("%s was taken out of WAL mode; put it back with 'PRAGMA journal_mode=WAL'", file.Name())
 	}

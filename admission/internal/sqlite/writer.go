@@ -32,6 +32,7 @@ type writer struct {
 	seq     int64
 	stale   []*cachedRun
 	tallies map[string][]store.Tally // by run; still to be added
+	begun   bool                     // a part of the job is written
 	erased  bool                     // the log now holds something that was deleted
 }
 
@@ -69,6 +70,14 @@ func (w *writer) Tallies(run string) ([]store.Tally, error) {
 func (w *writer) Lock([]string) error                { return nil }
 func (w *writer) LockLedger() (*store.Ledger, error) { return w.Ledger() }
 
+func (w *writer) Write(part *store.Changes) error {
+	w.begun = true
+	if err := w.apply(part); err != nil {
+		return err
+	}
+	return w.flush()
+}
+
 // run does one job. Its error is that of the whole transaction.
 func (w *writer) run(j *job, now store.Time) error {
 	j.err = j.ctx.Err()
@@ -79,8 +88,8 @@ func (w *writer) run(j *job, now store.Time) error {
 	changes, err := j.change(w)
 	if err != nil {
 		j.err = err
-		if !w.c.inTransaction() {
-			return err // some failures make SQLite roll back by itself
+		if w.begun || !w.c.inTransaction() { // some failures make SQLite roll back by itself
+			return err
 		}
 		return nil
 	}
@@ -197,6 +206,8 @@ func (w *writer) flush() error {
 			}
 		}
 	}
+	w.stale = nil
+	clear(w.tallies)
 	return nil
 }
 

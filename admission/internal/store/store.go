@@ -116,6 +116,9 @@ type Tx interface {
 	// LockLedger is Ledger for a change that writes it. It should come before
 	// any run is loaded, as should Ledger.
 	LockLedger() (*Ledger, error)
+	// Write stores part of an Urgent change now, so that a large one needs little
+	// memory. It is committed with the rest, or not at all.
+	Write(part *Changes) error
 }
 
 // UnknownPrefix begins the names of the chains that hold the denials of unknown
