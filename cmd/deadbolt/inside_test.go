@@ -27,7 +27,7 @@ func TestTheCommandsThatAreForbiddenInsideARun(t *testing.T) {
 	visit(newRoot())
 
 	want := []string{
-		"action approve", "approve", "console", "credential issue", "deny", "ensure", "issue", "policy", "prune", "rearm",
+		"action approve", "approve", "console", "credential issue", "deny", "ensure", "import", "issue", "policy", "prune", "rearm",
 		"register-child", "resume", "serve", "supervise", "supervisor issue",
 	}
 	if !slices.Equal(forbidden, want) {
