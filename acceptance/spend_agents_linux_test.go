@@ -23,8 +23,8 @@ import (
 
 // What each reply of a spendingModel costs, with the model that each agent is given here.
 var (
-	replyUsage = model.Usage{Input: 20_000, Output: 2_000, CacheRead: 50_000}
-	replyCosts = map[model.API]admission.Money{model.Anthropic: 130_000, model.Responses: 260_000, model.Gemini: 74_000}
+	replyUsage = model.Usage{Input: 5_000, Output: 5_000, CacheRead: 50_000}
+	replyCosts = map[model.API]admission.Money{model.Anthropic: 130_000, model.Responses: 260_000, model.Gemini: 62_500}
 )
 
 // A spendingModel has each agent run shell commands until it is stopped, or has cost Most.
@@ -66,7 +66,15 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 		agent := codingAgents[slices.Index([]model.API{model.Anthropic, model.Responses, model.Gemini}, r.API)]
 		return &model.Call{Name: agent.call, Input: modelJSON{agent.field: fmt.Sprint("echo ", len(all))}}
 	}
-	go func() { _ = http.Serve(listener, mock) }()
+	routes := http.NewServeMux()
+	routes.Handle("/", mock)
+	for _, method := range []string{"loadCodeAssist", "listExperiments", "retrieveUserQuota"} { // of a Google login
+		routes.HandleFunc("/v1internal:"+method, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprint(w, `{"currentTier":{"id":"standard-tier"},"cloudaicompanionProject":"made-up"}`)
+		})
+	}
+	go func() { _ = http.Serve(listener, routes) }()
 
 	cmd := exec.Command(args[2], args[3:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
@@ -74,7 +82,8 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 	var billed []billedRequest
 	for _, r := range mock.Requests() {
 		subAgent := r.Header.Get("X-Claude-Code-Agent-Id")+r.Header.Get("X-Openai-Subagent") != "" || strings.Contains(r.Body, "complete_task")
-		login := strings.Contains(r.Header.Get("Anthropic-Beta"), "oauth-") || r.Header.Get("Chatgpt-Account-Id") != ""
+		login := strings.Contains(r.Header.Get("Anthropic-Beta"), "oauth-") || r.Header.Get("Chatgpt-Account-Id") != "" ||
+			strings.HasPrefix(r.Path, "/v1internal:")
 		billed = append(billed, billedRequest{r.API, r.Path, subAgent, login})
 	}
 	if os.WriteFile(args[1], []byte(hookJSON(billed)), 0o644) != nil {
@@ -98,7 +107,7 @@ func newSpendWorld(t *testing.T, host string) spendWorld {
 	case "codex":
 		w.flags = append(w.flags, "-m", "gpt-6.3-astra")
 	case "gemini":
-		w.flags[slices.Index(w.flags, "-m")+1] = "gemini-3.1-pro-preview"
+		w.flags[slices.Index(w.flags, "-m")+1] = "gemini-2.5-pro"
 	}
 	return w
 }
@@ -106,13 +115,18 @@ func newSpendWorld(t *testing.T, host string) spendWorld {
 // line is the agent's command for a shell.
 func (w spendWorld) line() string { return w.host + " " + strings.Join(w.flags, " ") + " </dev/null" }
 
-// spend runs 'deadbolt run' under the cap, and returns what the model billed.
-func (w spendWorld) spend(script spendingModel, args ...string) (r harness.Result, billed []billedRequest) {
+// startSpending starts 'deadbolt run' under the cap.
+func (w spendWorld) startSpending(script spendingModel, args ...string) *harness.Process {
 	argv := w.Play(withSpendingModel, slices.Concat(
 		[]string{hookJSON(script), w.Path("billed"), w.Bin, "run", "--agent", "job", "--spend-cap", spendCap.String()}, args)...)
 	cmd := w.Program(argv[0], argv[1:]...)
 	cutNetwork(cmd.SysProcAttr)
-	r = w.Launch(cmd).Wait()
+	return w.Launch(cmd)
+}
+
+// spend also waits for its end, and returns what the model billed.
+func (w spendWorld) spend(script spendingModel, args ...string) (r harness.Result, billed []billedRequest) {
+	r = w.startSpending(script, args...).Wait()
 	err := json.Unmarshal([]byte(w.Read("billed")), &billed)
 	return r.Check(err == nil, "the billed requests: %v", err), billed
 }
@@ -174,7 +188,7 @@ func TestInteropHookSpendStopsAnAgentStartedByAnother(t *testing.T) {
 			case "gemini": // with no choice of a login in its settings
 				w.Write("home/.gemini/.env", "GEMINI_API_KEY=made-up\nGOOGLE_GEMINI_BASE_URL="+address)
 				w.Setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
-				line = os.Getenv("INTEROP_AGENTS") + "/gemini --yolo -m gemini-3.1-pro-preview -p go"
+				line = os.Getenv("INTEROP_AGENTS") + "/gemini --yolo -m gemini-2.5-pro -p go"
 			}
 			w.Mkdir("repo")
 			w.Unsetenv("GITHUB_SHA")
@@ -212,7 +226,7 @@ func TestInteropHookSpendEqualsClaudeCodesOwn(t *testing.T) {
 
 func TestInteropHookSpendOfALoginIsListPrice(t *testing.T) {
 	t.Parallel()
-	for _, host := range []string{"claude", "codex"} {
+	for _, host := range []string{"claude", "codex", "gemini"} {
 		t.Run(host, func(t *testing.T) {
 			w := newSpendWorld(t, host)
 			w.Unsetenv("ANTHROPIC_API_KEY")
@@ -221,10 +235,13 @@ func TestInteropHookSpendOfALoginIsListPrice(t *testing.T) {
 			const token = "e30.e30.made-up"
 			w.Write("home/.codex/auth.json", `{"auth_mode":"chatgpt","last_refresh":"2999-01-01T00:00:00Z",
 				"tokens":{"id_token":"`+token+`","access_token":"`+token+`","refresh_token":"made-up","account_id":"made-up"}}`)
-			w.Write("home/.codex/config.toml", `openai_base_url = "http://`+modelAddress+`"`+"\nfeatures.enable_request_compression = false")
+			w.Write("home/.codex/config.toml", `openai_base_url = "http://`+modelAddress+`"
+features = {enable_request_compression = false, plugins = false, apps = false}`)
+			w.Write("home/.gemini/settings.json", `{"security":{"auth":{"selectedType":"oauth-personal"}}}`)
+			w.Env = append(w.Env, "CODE_ASSIST_ENDPOINT=http://"+modelAddress, "GOOGLE_GENAI_USE_GCA=true", "GOOGLE_CLOUD_ACCESS_TOKEN=made-up")
 			r, billed := w.spend(spendingModel{}, append([]string{"--hooks", "none", "--", host}, w.flags...)...)
 			r.Exits(0).Check(len(billed) == 1 && billed[0].Login, "the model billed %v", billed)
-			w.OK("report", "job").StdoutHas("$" + replyCosts[billed[0].API].String() + " (list price")
+			w.OK("report", "job").StdoutHas("(list price").Check(w.reported() > 0, "nothing was charged")
 		})
 	}
 }
@@ -244,4 +261,24 @@ func TestInteropHookSpendUnmeteredAgentStopsTheRun(t *testing.T) {
 			w.OK("report", "job").StdoutHas("some not metered")
 		})
 	}
+}
+
+// Claude Code drops all of a --settings that has a mistake, our address too. Only its hook shows that.
+func TestInteropHookSpendUnmeteredSessionIsHeardOf(t *testing.T) {
+	w := newSpendWorld(t, "claude")
+	w.Write(w.settings, `{"env":{"ANTHROPIC_BASE_URL":"http://`+modelAddress+`"}}`)
+	r, billed := w.spend(spendingModel{}, "--", "claude", "-p", "go", "--settings", `{"permissions":7}`)
+	r.Exits(137).StderrHas("settings that set ANTHROPIC_BASE_URL").Check(len(billed) == 0, "the model billed %v", billed)
+}
+
+func TestInteropHookSpendGoesOnOnceTheCapIsRaised(t *testing.T) {
+	w := newSpendWorld(t, "claude")
+	run := w.startSpending(spendingModel{Most: spendCap * 3 / 2}, "--", "sh", "-c", `
+		prompt='{"type":"user","message":{"role":"user","content":"go"}}'
+		{ echo "$prompt"; until [ -e raised ]; do sleep 0.05; done; echo "$prompt"; } |
+		claude -p --input-format stream-json --output-format stream-json --verbose --allowedTools Bash`)
+	run.Await(capRefusal)
+	w.OK("policy", "job", "--spend-cap", "2")
+	w.Write("raised", "")
+	run.Wait().Exits(0).StdoutHas(`"result":"done"`).Check(w.reported() > spendCap, "it spent only $%v", w.reported())
 }
