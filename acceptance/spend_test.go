@@ -62,5 +62,6 @@ func TestListingsGiveSpendByModel(t *testing.T) {
 	w.OK("ps").StdoutHas("$0.75/1", "known: 3.0M tokens in, 45K out, $0.5 (list price under a subscription)")
 	w.OK("ps", "--json").StdoutHas(`"metered":true`, `"cache_read":3000000`)
 	w.OK("report").StdoutHas("$0.75 spent, with 1 run's models not metered.", "1200   3.0M",
-		"$0.25 ($0.25 estimated; unknown model, priced high)", "high price for novel", "refused at a spend cap")
+		"$0.25 ($0.25 estimated; unknown model, priced high)", "high price for novel", "refused at a spend cap",
+		"0 calls allowed, 1 denied", "the call costs $0.5, and run agent has $0.25 left")
 }

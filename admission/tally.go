@@ -85,5 +85,6 @@ func (v *view) seqAt(run *store.Run, at int64) (seq int64, err error) {
 
 func decides(r Record, tally Tally) bool {
 	p, err := r.Fields()
-	return err == nil && (p.Tool == tally.Tool || tally.Tool == OtherTools) && p.Code == cmp.Or(tally.Code, "ok")
+	call := attempt{Request: Request{Tool: p.Tool, Kind: p.CallKind}}
+	return err == nil && (call.tallied() == tally.Tool || tally.Tool == OtherTools) && p.Code == cmp.Or(tally.Code, "ok")
 }

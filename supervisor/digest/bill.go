@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
@@ -29,14 +30,22 @@ func (d *Digest) addBill(r Run, tallies []admission.Tally) {
 		d.note(UnknownModel, r.ID, at, "was charged a high price for %s, which has no known one; give it with --model-prices",
 			strings.Join(unknown, " and "))
 	}
-	models := slices.DeleteFunc(slices.Clone(tallies), func(t admission.Tally) bool {
-		return !strings.HasSuffix(t.Tool, " ("+string(policy.ModelRequest)+")")
-	})
-	if len(models) == 0 {
-		return
+	// A refusal is behind the run if a model of its bill has been allowed since.
+	var refused, allowed time.Time
+	for _, t := range tallies {
+		billed := slices.ContainsFunc(r.Models, func(m admission.ModelSpend) bool { return m.Model+modelSuffix == t.Tool })
+		switch {
+		case isModel(t) && t.Code == admission.CodeSpendCap && t.Last.After(refused):
+			refused = t.Last
+		case billed && t.Code == "" && t.Last.After(allowed):
+			allowed = t.Last
+		}
 	}
-	last := slices.MaxFunc(models, func(a, b admission.Tally) int { return cmp.Or(a.Last.Compare(b.Last), cmp.Compare(a.Code, b.Code)) })
-	if last.Code == admission.CodeSpendCap {
+	if !refused.IsZero() && !allowed.After(refused) {
 		d.note(Capped, r.ID, at, "its last model request was refused at a spend cap")
 	}
 }
+
+const modelSuffix = " (" + string(policy.ModelRequest) + ")"
+
+func isModel(t admission.Tally) bool { return strings.HasSuffix(t.Tool, modelSuffix) }

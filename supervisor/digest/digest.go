@@ -166,6 +166,9 @@ func (d *Digest) add(run admission.Run, tallies []admission.Tally, bill admissio
 		use := Use{t.Tool, t.Count, t.Last}
 		switch t.Code {
 		case "":
+			if isModel(t) { // which the bill counts
+				continue
+			}
 			r.Tools = append(r.Tools, use)
 			r.Calls += t.Count
 		case admission.CodeWithheld:
