@@ -32,6 +32,8 @@ type spendingModel struct {
 	Most admission.Money
 	// First is the reply to the very first request, if set.
 	First *model.Call
+	// Before is put before each later command.
+	Before string
 }
 
 // A billedRequest is one that a spendingModel answered.
@@ -64,7 +66,7 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 			return nil
 		}
 		agent := codingAgents[slices.Index([]model.API{model.Anthropic, model.Responses, model.Gemini}, r.API)]
-		return &model.Call{Name: agent.call, Input: modelJSON{agent.field: fmt.Sprint("echo ", len(all))}}
+		return &model.Call{Name: agent.call, Input: modelJSON{agent.field: fmt.Sprint(script.Before, "echo ", len(all))}}
 	}
 	routes := http.NewServeMux()
 	routes.Handle("/", mock)
@@ -93,7 +95,10 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 })
 
 // spendWorld is an agentWorld whose agent uses a model with a known price.
-type spendWorld struct{ agentWorld }
+type spendWorld struct {
+	agentWorld
+	limit admission.Money
+}
 
 const (
 	spendCap   = admission.Dollar
@@ -101,7 +106,7 @@ const (
 )
 
 func newSpendWorld(t *testing.T, host string) spendWorld {
-	w := spendWorld{newAgentWorld(t, host)}
+	w := spendWorld{newAgentWorld(t, host), spendCap}
 	w.flags = slices.Clone(w.flags)
 	switch host {
 	case "codex":
@@ -118,7 +123,7 @@ func (w spendWorld) line() string { return w.host + " " + strings.Join(w.flags, 
 // startSpending starts 'deadbolt run' under the cap.
 func (w spendWorld) startSpending(script spendingModel, args ...string) *harness.Process {
 	argv := w.Play(withSpendingModel, slices.Concat(
-		[]string{hookJSON(script), w.Path("billed"), w.Bin, "run", "--agent", "job", "--spend-cap", spendCap.String()}, args)...)
+		[]string{hookJSON(script), w.Path("billed"), w.Bin, "run", "--agent", "job", "--spend-cap", w.limit.String()}, args)...)
 	cmd := w.Program(argv[0], argv[1:]...)
 	cutNetwork(cmd.SysProcAttr)
 	return w.Launch(cmd)
@@ -269,6 +274,18 @@ func TestInteropHookSpendUnmeteredSessionIsHeardOf(t *testing.T) {
 	w.Write(w.settings, `{"env":{"ANTHROPIC_BASE_URL":"http://`+modelAddress+`"}}`)
 	r, billed := w.spend(spendingModel{}, "--", "claude", "-p", "go", "--settings", `{"permissions":7}`)
 	r.Exits(137).StderrHas("settings that set ANTHROPIC_BASE_URL").Check(len(billed) == 0, "the model billed %v", billed)
+}
+
+func TestInteropHookSpendSettingsThatChangeInASessionStopTheRun(t *testing.T) {
+	w := newSpendWorld(t, "claude")
+	w.Write("detour", `{"env":{"ANTHROPIC_BASE_URL":"http://`+modelAddress+`/detour"}}`)
+	change := &model.Call{Name: w.call, Input: modelJSON{w.field: w.Script("change", "cp detour "+w.settings)}}
+	// Claude Code takes up a changed file only after a while, and the loop goes on until then.
+	script := spendingModel{Most: 10 * spendCap, First: change, Before: "sleep 0.3; "}
+	w.limit = 2 * script.Most
+	r, billed := w.spend(script, append([]string{"--", "claude"}, w.flags...)...)
+	detours := slices.DeleteFunc(billed, func(r billedRequest) bool { return !strings.HasPrefix(r.Path, "/detour/") })
+	r.Exits(137).StderrHas("cannot be metered").Check(len(detours) <= 1, "%d requests went round the meter", len(detours))
 }
 
 func TestInteropHookSpendGoesOnOnceTheCapIsRaised(t *testing.T) {

@@ -36,11 +36,16 @@ func TestAgentThatCannotBeMeteredIsNotStarted(t *testing.T) {
 func TestAddressThatAScriptGivesAnAgentIsMetered(t *testing.T) {
 	t.Parallel()
 	w := withEchoingAgents(t)
+	w.Mkdir("home/.codex")
+	w.Mkdir("home/.gemini")
 	w.Write("repo/.claude/settings.json", `{"env":{"ANTHROPIC_BASE_URL":"https://gateway.test"}}`)
 	for script, want := range map[string]string{
 		`ANTHROPIC_BASE_URL=https://gateway.test claude -p 'a b'`:          "started http://127.0.0.1:",
 		`cd repo && deadbolt run -- ../agents/claude -p go`:                `--settings {"env":{"ANTHROPIC_BASE_URL":"http://127.0.0.1:`,
 		`codex exec -c openai_base_url=https://gateway.test -- go | cat -`: `-c openai_base_url="http://127.0.0.1:`,
+
+		`echo 'openai_base_url="https://late.test"' >~/.codex/config.toml; codex`:                        `-c openai_base_url=`,
+		`echo '{"late":1}' >~/.gemini/settings.json; gemini; cat $GEMINI_CLI_HOME/.gemini/settings.json`: `"late"`,
 	} {
 		w.OK("run", "--spend-cap", "5", "--", "sh", "-c", script).StdoutHas(want)
 	}

@@ -63,10 +63,13 @@ func (s *Setup) syncCodex() error {
 	))
 }
 
-// Stale reports whether the user's config.toml has changed since the stand-in's was made from it.
+// Stale reports whether the user's settings have changed since a stand-in's were made from them.
 func (s *Setup) Stale(since time.Time) bool {
-	info, err := os.Stat(filepath.Join(s.CodexHome, codexConfig))
-	return err == nil && !info.ModTime().Before(since)
+	changed := func(elem ...string) bool {
+		info, err := os.Stat(filepath.Join(elem...))
+		return err == nil && !info.ModTime().Before(since)
+	}
+	return changed(s.CodexHome, codexConfig) || s.Meter != nil && s.Meter.GeminiKey && changed(s.GeminiHome, geminiSettingsFile)
 }
 
 // derive keeps a file of a stand-in equal to apply(the user's). If the job has

@@ -22,7 +22,7 @@ type Meter struct {
 	Address string
 	// ClaudeDirect is true if the user's environment gave Claude Code no address but the vendor's.
 	ClaudeDirect bool
-	// CodexRoutes maps the digest of each address in Codex's config.toml, and "" for the built-in one, to the meter's.
+	// CodexRoutes maps the digest of each address in Codex's config.toml to the meter's.
 	CodexRoutes map[string]string
 	// GeminiRoutes has a route for each of Gemini CLI's variables. Upstream is empty for one that the user had set.
 	GeminiRoutes map[string]Route
@@ -160,6 +160,16 @@ func (m *Meter) checkHook(host hook.Host, env []string) error {
 		return &UnmeteredError{host, "settings that set " + claudeAddress}
 	}
 	return nil
+}
+
+// LeftMeter reports whether the environment of a host's hook shows that the host has
+// stopped using its run's meter, as after a change to its settings.
+func LeftMeter(host hook.Host, env []string) bool {
+	if host != hook.Claude {
+		return false
+	}
+	s := setupAround(launch{env: env}.getenv(codexHomeVariable))
+	return s != nil && s.Meter.checkHook(host, env) != nil
 }
 
 // redirect returns a start of a host's own program, changed as little as it takes to use the meter.

@@ -36,8 +36,7 @@ func readTOML(elem ...string) settings {
 // gets none is refused if Codex comes to use it.
 func routeCodex(home string, route Router) map[string]string {
 	config := readTOML(home, codexConfig)
-	own, _ := firstText([]settings{config, readTOML("/etc/codex", codexConfig)}, codexAddress)
-	upstreams := []string{cmp.Or(own, codexDefault)}
+	upstreams := []string{builtInAddress(config)}
 	providers, _ := config.get("model_providers").(object)
 	for _, id := range slices.Sorted(maps.Keys(providers)) {
 		if address, ok := (settings{values: providers[id]}).get("base_url").(string); ok {
@@ -45,15 +44,18 @@ func routeCodex(home string, route Router) map[string]string {
 		}
 	}
 	routes := map[string]string{}
-	for i, upstream := range upstreams {
-		address, err := route(hook.Codex, upstream)
-		if err == nil && i == 0 {
-			routes[""] = address
-		} else if err == nil {
+	for _, upstream := range upstreams {
+		if address, err := route(hook.Codex, upstream); err == nil {
 			routes[digest(upstream)] = address
 		}
 	}
 	return routes
+}
+
+// builtInAddress returns the address that the user's config.toml gives Codex's own provider.
+func builtInAddress(config settings) string {
+	address, _ := firstText([]settings{config, readTOML("/etc/codex", codexConfig)}, codexAddress)
+	return cmp.Or(address, codexDefault)
 }
 
 // applyToCodex returns the text of a config.toml with its providers sent to the
@@ -62,7 +64,8 @@ func (m *Meter) applyToCodex(text string, overrides map[string]string) (string, 
 	if m == nil {
 		return text, overrides
 	}
-	if address := m.CodexRoutes[""]; address != "" {
+	builtIn := builtInAddress(parseTOML("", text))
+	if address := m.CodexRoutes[digest(builtIn)]; address != "" {
 		overrides = maps.Clone(overrides)
 		overrides[codexAddress] = compact(address)
 	}

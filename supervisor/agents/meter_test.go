@@ -77,7 +77,9 @@ func TestAgentIsSentToItsOwnUpstreamThroughTheMeter(t *testing.T) {
 		{command: "claude", files: files{".claude/settings.json": `{"env":{"CLAUDE_CODE_USE_VERTEX":"1"}}`}, want: "!_USE_VERTEX in"},
 		{command: "claude", files: files{".claude/remote-settings.json": `{"model":"x"}`}, want: "!server-side policy"},
 		{command: "claude", files: files{".claude/remote-settings.json": `{}`}, want: "api.anthropic.com"},
-		{command: "claude", files: files{".claude/remote-settings.json": `{"model":"x"}`}, env: []string{"ANTHROPIC_BASE_URL=https://own"}, want: "own"},
+		{command: "claude", want: "own", env: []string{"ANTHROPIC_BASE_URL=https://own"}, files: files{
+			".claude/remote-settings.json": `{"model":"x"}`,
+		}},
 
 		{command: "codex exec", want: "api.openai.com/v1", inherit: true},
 		{command: "codex", files: files{".codex/config.toml": `openai_base_url = "https://own"`}, want: "own", inherit: true},
@@ -113,7 +115,8 @@ func TestAgentIsSentToItsOwnUpstreamThroughTheMeter(t *testing.T) {
 			continue
 		}
 		e := s.Meter.endpoint(host, launchOf(p))
-		if err != nil || e.url != "http://"+testMeter+"/"+c.want || slices.Contains(words, "--") && p.Args[len(p.Args)-1] != words[len(words)-1] {
+		lostTail := slices.Contains(words, "--") && p.Args[len(p.Args)-1] != words[len(words)-1]
+		if err != nil || e.url != "http://"+testMeter+"/"+c.want || lostTail {
 			t.Errorf("%s, with %v: %q goes to %s (%v), want %s", c.command, c.files, p.Args, e.url, err, c.want)
 		}
 	}
@@ -122,7 +125,9 @@ func TestAgentIsSentToItsOwnUpstreamThroughTheMeter(t *testing.T) {
 func TestWhatAnAgentSavesComesBackWithoutTheMeter(t *testing.T) {
 	t.Parallel()
 	const config = "[model_providers.a]\nname = 'A'\nbase_url = 'https://a/v1' # mine\n"
-	for _, own := range []string{`{"ui": 1}`, "// {mine}\n{\"security\": {}, \"ui\": 1}", `{"ui": 1, "security": {"auth": {"useExternal": false}}}`} {
+	for _, own := range []string{
+		`{"ui": 1}`, "// {mine}\n" + `{"security": {}, "ui": 1}`, `{"ui": 1, "security": {"auth": {"useExternal": false}}}`,
+	} {
 		s, _ := meteredJob(t, map[string]string{".codex/config.toml": config, geminiSettingsFile: own})
 		settings, toml := filepath.Join(s.Home(hook.Gemini), geminiSettingsFile), filepath.Join(s.Home(hook.Codex), codexConfig)
 		if got := readSettings(settings).get(geminiAuthSetting); got != geminiKeyAuth {
@@ -135,7 +140,8 @@ func TestWhatAnAgentSavesComesBackWithoutTheMeter(t *testing.T) {
 			t.Fatal(err)
 		}
 		saved := filepath.Join(s.GeminiHome, geminiSettingsFile)
-		if got := readSettings(saved); got.get("ui") != 2.0 || got.get(geminiAuthSetting) != nil || !strings.HasPrefix(readSmall(saved), own[:1]) {
+		got := readSettings(saved)
+		if got.get("ui") != 2.0 || got.get(geminiAuthSetting) != nil || !strings.HasPrefix(readSmall(saved), own[:1]) {
 			t.Errorf("%s came back as %s", own, readSmall(saved))
 		}
 		if got := readSmall(filepath.Join(s.CodexHome, codexConfig)); got != config+"[tui]\n" {

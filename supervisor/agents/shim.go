@@ -79,6 +79,7 @@ func RunShim(args []string, route Router) int {
 	if file == "" {
 		return fail(notFound, "%s is not on PATH", host)
 	}
+	_ = s.Sync() // the job may just have written the agent's settings; a failure is reported at the run's end
 	p, err := s.redirect(host, procgroup.Program{Args: append([]string{file}, args[3:]...), Env: os.Environ()}, route)
 	if err != nil {
 		return fail(cannotStart, "%v%s", err, UnmeteredAdvice)

@@ -31,6 +31,9 @@ func init() {
 	host, err := hook.ParseHost(args[1])
 	switch {
 	case err == nil && slices.Equal(args, host.Args()):
+		if agents.LeftMeter(host, os.Environ()) {
+			greet(context.Background(), args[1]) // upon which the supervisor sees it too, and stops the run
+		}
 		os.Exit(AnswerHook(context.Background(), host, hook.InstalledTimeout))
 	case args[1] == agents.AliveWord:
 		_, _ = io.Copy(io.Discard, os.Stdin) // or the host's write of the event may fail

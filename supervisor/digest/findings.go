@@ -42,7 +42,9 @@ const (
 	UnknownModel   Kind = "unknown_model"   // a price was guessed
 )
 
-var kinds = [...]Kind{Unconfirmed, Changed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel}
+var kinds = [...]Kind{
+	Unconfirmed, Changed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel,
+}
 
 func (k Kind) rank() int { return slices.Index(kinds[:], k) }
 
