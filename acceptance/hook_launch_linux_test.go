@@ -101,7 +101,7 @@ func TestInteropHookThatIsNotLiveStopsTheRun(t *testing.T) {
 		"unknown to us":    {"claude", `echo '{' >"$CLAUDE_CODE_PLUGIN_DIRS"/.claude-plugin/plugin.json; `, "", "before its hook was heard"},
 		"codex, no home":   {"codex", keepMock, "", "CODEX_HOME was removed"},
 		"codex, off":       {"codex", "", " --disable hooks", "--disable hooks"},
-		"codex, untrusted": {"codex", `sed -i s/sha256:/other:/ "$CODEX_HOME"/config.toml; `, "", "before its hook was heard"},
+		"codex, untrusted": {"codex", `sed -i s/sha256:/other:/ "$CODEX_HOME"/config.toml; node_modules/.bin/`, "", "before its hook was heard"},
 		"gemini, no home":  {"gemini", "GEMINI_CLI_HOME= ", "", "GEMINI_CLI_HOME was removed"},
 		"gemini, off":      {"gemini", "", " -e none", "a list of extensions"},
 	} {
@@ -112,6 +112,18 @@ func TestInteropHookThatIsNotLiveStopsTheRun(t *testing.T) {
 			r.Check(strings.Contains(w.Read("report"), `"reason":"ungated"`) && !strings.Contains(r.Stderr, "is gated"), "want the reason ungated")
 		})
 	}
+}
+
+func TestInteropHookKeepsCodexsSettingsAndSessions(t *testing.T) {
+	w := newAgentWorld(t, "codex")
+	// As in CI, the job itself writes the settings, just before it starts Codex.
+	w.Sh(`mv home/.codex/config.toml . && rmdir home/.codex`).Exits(0)
+	w.allDenied(w.launch("--tools", "Read", "--", "sh", "-c", `mkdir -p ~/.codex; cp config.toml ~/.codex; `+w.line()), 1)
+	// Outside a run, the session is there to resume, with its call.
+	w.Write("model-saw", "")
+	r := w.launch("--hooks", "none", "--", "codex", "exec", "--skip-git-repo-check", "-c", "analytics.enabled=false", "resume", "--last", "more")
+	w.denied(r, "marker", "purpose_exceeded")
+	r.Check(w.Read(w.settings) == w.Read("config.toml"), "config.toml is now %s", w.Read(w.settings))
 }
 
 func TestInteropHookStopsNothingHarmless(t *testing.T) {

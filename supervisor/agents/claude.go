@@ -53,6 +53,9 @@ func claudeOff(l launch) string {
 	}
 	managed := claudeManaged(l)
 	ranked := slices.Concat(managed, claudeSettings(l))
+	if mode, source := firstText(ranked, "teammateMode"); mode != "" && mode != "in-process" && l.flag("--teammate-mode") == "" {
+		return source
+	}
 	for _, name := range claudeSwitches {
 		if isOn(l.getenv(name)) {
 			return "the variable " + name

@@ -9,8 +9,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -63,13 +65,19 @@ func (s *Setup) syncCodex() error {
 	))
 }
 
-// Stale reports whether the user's settings have changed since a stand-in's were made from them.
-func (s *Setup) Stale(since time.Time) bool {
-	changed := func(elem ...string) bool {
-		info, err := os.Stat(filepath.Join(elem...))
-		return err == nil && !info.ModTime().Before(since)
+// Changed returns when the user last wrote any settings that a stand-in has a copy of, or the zero time.
+func (s *Setup) Changed() (latest time.Time) {
+	files := []string{filepath.Join(s.CodexHome, codexConfig)}
+	if s.Meter != nil && s.Meter.GeminiKey {
+		files = append(files, filepath.Join(s.GeminiHome, geminiSettingsFile))
 	}
-	return changed(s.CodexHome, codexConfig) || s.Meter != nil && s.Meter.GeminiKey && changed(s.GeminiHome, geminiSettingsFile)
+	for _, file := range files {
+		info, err := os.Stat(file)
+		if err == nil && info.ModTime().After(latest) {
+			latest = info.ModTime()
+		}
+	}
+	return latest
 }
 
 // derive keeps a file of a stand-in equal to apply(the user's). If the job has
@@ -179,19 +187,24 @@ func withoutOverrides(text string) string {
 }
 
 // tomlLines yields each line with the table that it is in or begins. The lines
-// inside a string of several are in the table "?", so that none is taken for a key.
+// inside a string or a list of several are in the table "?", so that none is taken for a key.
 func tomlLines(text string) iter.Seq2[string, string] {
 	return func(yield func(table, line string) bool) {
 		var table, open string
+		lists := 0 // how many are open
 		for line := range strings.Lines(text) {
 			header, isHeader := strings.CutPrefix(strings.TrimSpace(line), "[")
-			if isHeader && open == "" {
+			if isHeader && open == "" && lists == 0 {
 				header, _, _ = strings.Cut(strings.TrimPrefix(header, "["), "]")
 				table = bare.Replace(header)
 			}
 			in := table
-			if open != "" {
+			if open != "" || lists > 0 {
 				in = "?"
+			}
+			if open == "" && (lists > 0 || !isHeader) && strings.ContainsAny(line, "[]") {
+				code := stringsAndComment().ReplaceAllString(line, "")
+				lists = max(0, lists+strings.Count(code, "[")-strings.Count(code, "]"))
 			}
 			for _, quotes := range []string{`"""`, `'''`} {
 				if cmp.Or(open, quotes) == quotes && strings.Count(line, quotes)%2 == 1 && (open != "" || !isComment(line)) {
@@ -204,6 +217,8 @@ func tomlLines(text string) iter.Seq2[string, string] {
 		}
 	}
 }
+
+var stringsAndComment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"{3}.*|'{3}.*|"(?:\\.|[^"\\])*"|'[^']*'|#.*`) })
 
 func isComment(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "#") }
 

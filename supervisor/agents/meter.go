@@ -29,8 +29,6 @@ type Meter struct {
 	// GeminiKey is true if Gemini CLI must be told to use its API key, which it
 	// does not conclude by itself once it is given an address.
 	GeminiKey bool
-	// Shims lists the agents that were on PATH.
-	Shims []hook.Host
 }
 
 // A Route is an address of the meter, and the digest of the one that it forwards to.
@@ -85,11 +83,7 @@ func (s *Setup) UseMeter(address string, env []string, dir string, route Router)
 	}
 	job := launch{env: env, dir: dir}
 	s.Meter = &Meter{Address: address, ClaudeDirect: isClaudeDefault(job.getenv(claudeAddress)), CodexRoutes: routeCodex(s.CodexHome, route)}
-	for _, host := range []hook.Host{hook.Claude, hook.Codex, hook.Gemini} {
-		if job.findAgent(host) != "" {
-			s.Meter.Shims = append(s.Meter.Shims, host)
-		}
-	}
+	s.Shims = job.onItsPath(hook.Claude, hook.Codex, hook.Gemini)
 	s.Meter.routeGemini(job, route)
 	// The shim asks for this route again. Given now, it is one that the user chose, and not the job.
 	if e := s.Meter.claudeEndpoint(job); e.obstacle == "" {
@@ -113,9 +107,6 @@ func (s *Setup) meterVariables(job launch) (variables []string) {
 	}
 	for name, route := range s.Meter.GeminiRoutes {
 		variables = append(variables, name+"="+route.URL)
-	}
-	if len(s.Meter.Shims) > 0 {
-		variables = append(variables, "PATH="+s.shimDir()+":"+job.getenv("PATH"))
 	}
 	return variables
 }

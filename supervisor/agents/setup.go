@@ -48,6 +48,9 @@ type Setup struct {
 	// Meter, if set, sends the agents to the run's model meter. With NoHook they are given nothing else.
 	Meter  *Meter `json:",omitzero"`
 	NoHook bool   `json:",omitzero"`
+	// Shims lists the agents on the job's PATH that are started through this program. Codex always
+	// is, so that it finds a config.toml which the job has written a moment before.
+	Shims []hook.Host `json:",omitempty"`
 	// Record adds the hooks that report how each call ended.
 	Record bool `json:",omitzero"`
 }
@@ -73,12 +76,14 @@ func NewSetup(env []string, dir string, limited bool) (*Setup, error) {
 		// With its daemon, an interactive session would work in a server that other runs share.
 		CodexConfig: map[string]string{"features.hooks": "true", "features.daemon_auto_start": "false"},
 	}
+	s.Shims = job.onItsPath(hook.Codex)
 	if limited {
 		s.CodexConfig["web_search"] = `"disabled"`
 	}
 	// Inside another run, the variables name that run's stand-ins.
 	if outer := setupAround(s.CodexHome); outer != nil {
 		s.CodexHome, s.Root, s.Meter = outer.CodexHome, outer.Root, outer.Meter
+		s.Shims = outer.Shims
 	}
 	if outer := setupAround(s.GeminiHome); outer != nil {
 		s.GeminiHome, s.Root = outer.GeminiHome, outer.Root
@@ -111,6 +116,9 @@ func (s *Setup) Variables(env []string) []string {
 	job := launch{env: env}
 	plugins := slices.DeleteFunc(filepath.SplitList(job.getenv(claudePluginsVariable)), isOurs)
 	variables := s.meterVariables(job)
+	if len(s.Shims) > 0 {
+		variables = append(variables, "PATH="+s.shimDir()+":"+job.getenv("PATH"))
+	}
 	if !s.NoHook {
 		variables = append(variables, claudePluginsVariable+"="+strings.Join(append(plugins, s.Home(hook.Claude)), ":"))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -33,10 +34,7 @@ func (s *Setup) Shimmed(command []string) []string {
 }
 
 func (s *Setup) syncShims() (err error) {
-	if s.Meter == nil {
-		return nil
-	}
-	for _, host := range s.Meter.Shims {
+	for _, host := range s.Shims {
 		script := "#!/bin/sh\nexec"
 		for _, word := range s.shim(host, string(host)) {
 			script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -47,6 +45,11 @@ func (s *Setup) syncShims() (err error) {
 		}
 	}
 	return err
+}
+
+// onItsPath returns those of the hosts that the launch would find by name.
+func (l launch) onItsPath(hosts ...hook.Host) []hook.Host {
+	return slices.DeleteFunc(hosts, func(host hook.Host) bool { return l.findAgent(host) == "" })
 }
 
 // findAgent returns the file that a host's name stands for on PATH, shims aside, or "".
@@ -70,7 +73,7 @@ func RunShim(args []string, route Router) int {
 		return status
 	}
 	host, s, file := hook.Host(args[0]), setupAround(args[1]), args[2]
-	if s == nil || s.Meter == nil {
+	if s == nil {
 		return fail(cannotStart, "%s is not started, since %s has been damaged", host.Title(), filepath.Dir(args[1]))
 	}
 	if !strings.Contains(file, "/") {
@@ -80,7 +83,11 @@ func RunShim(args []string, route Router) int {
 		return fail(notFound, "%s is not on PATH", host)
 	}
 	_ = s.Sync() // the job may just have written the agent's settings; a failure is reported at the run's end
-	p, err := s.redirect(host, procgroup.Program{Args: append([]string{file}, args[3:]...), Env: os.Environ()}, route)
+	p := procgroup.Program{Args: append([]string{file}, args[3:]...), Env: os.Environ()}
+	var err error
+	if s.Meter != nil {
+		p, err = s.redirect(host, p, route)
+	}
 	if err != nil {
 		return fail(cannotStart, "%v%s", err, UnmeteredAdvice)
 	}

@@ -27,6 +27,8 @@ type hooked struct {
 	calls onecall.Pairer
 	// missing is why the hook is not installed, or nil. It is set before the command starts.
 	missing error
+	// settingsChanged is the time of the settings that the watch last took over.
+	settingsChanged time.Time
 	// told holds the hosts of which the user has been told.
 	told sync.Map
 	// watchers holds the supervisors of nested runs that watch their own trees.
@@ -41,6 +43,7 @@ func (s *supervision) agentService() (hooks service, err error) {
 	if s.Agents == nil {
 		return hooks, nil
 	}
+	s.hooked.settingsChanged = s.Agents.Changed()
 	s.hooked.missing = s.syncAgents()
 	if s.hooked.missing == nil {
 		hooks.variables, s.Exec.Args = s.Agents.Variables(s.Exec.Env), s.Agents.Shimmed(s.Exec.Args)
@@ -93,10 +96,11 @@ func (s *supervision) watchAgents(context.Context) error {
 		}
 		return nil
 	}
-	synced := time.Now()
+	// This serves an agent that no shim starts.
 	s.hooked.watch.Busy = func() {
-		if s.Agents.Stale(synced) {
-			synced = time.Now()
+		changed := s.Agents.Changed()
+		if !changed.Equal(s.hooked.settingsChanged) {
+			s.hooked.settingsChanged = changed
 			s.chores.RLock()
 			defer s.chores.RUnlock()
 			_ = s.mendAgents() // it is tried again at the end, and reported then
