@@ -112,6 +112,12 @@ func TestStartsRuleHoldsHoweverAProgramIsReached(t *testing.T) {
 	})
 }
 
+func TestStartsPathIsResolvedInTheCallersFolder(t *testing.T) {
+	r := newRig(t).shipper()
+	r.OK(r.ruled("--deny", "ship bin/x", "ship $PWD/bin/x; ship ./bin//x; cd bin; ship $PWD/x")...)
+	r.shipped(r.Path("bin/x"))
+}
+
 func TestStartsProcSelfIsTheCallers(t *testing.T) {
 	r := newRig(t)
 	r.OK(r.ruled("--deny", "player again", shellWords(r.Play(starter, "itself", "again")))...).StdoutIs("permission denied\n")

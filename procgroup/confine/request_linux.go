@@ -49,7 +49,7 @@ type Request struct {
 	listener *listener
 	id       uint64
 	wordSize int
-	page     []byte // the memory at pageAt that String read last
+	page     *page // the memory at pageAt that was read last
 	pageAt   uint64
 	answered bool
 	release  context.CancelFunc
@@ -125,6 +125,9 @@ func (r *Request) finish() {
 	if !r.answered {
 		_ = r.Fail(unix.EPERM) // or it is gone
 	}
+	if r.page != nil {
+		pages.Put(r.page)
+	}
 	if r.release != nil {
 		r.release()
 	}
@@ -147,16 +150,24 @@ func (r *Request) Read(address uint64, into []byte) error {
 	return err
 }
 
+const pageSize, noPage = 4096, 1
+
+type page [pageSize]byte
+
+var pages = sync.Pool{New: func() any { return new(page) }}
+
 // rest returns the caller's memory from address to the end of its page, past which nothing need be mapped.
 func (r *Request) rest(address uint64) ([]byte, error) {
-	const size = 4096
-	at := address &^ (size - 1)
-	if r.page == nil || r.pageAt != at {
-		page := make([]byte, size)
-		if err := r.Read(at, page); err != nil {
+	at := address &^ (pageSize - 1)
+	if r.page == nil {
+		r.page, r.pageAt = pages.Get().(*page), noPage
+	}
+	if r.pageAt != at {
+		r.pageAt = noPage
+		if err := r.Read(at, r.page[:]); err != nil {
 			return nil, err
 		}
-		r.page, r.pageAt = page, at
+		r.pageAt = at
 	}
 	return r.page[address-at:], nil
 }

@@ -85,6 +85,9 @@ func (p *place) close() {
 }
 
 func (p *place) isProc() bool {
+	if p.fromRoot && !strings.Contains(p.path, "proc") {
+		return false
+	}
 	fd, err := unix.Openat(p.from, p.path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false

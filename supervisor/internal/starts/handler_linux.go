@@ -33,7 +33,12 @@ func Handler(decider Decider, warn func(sentence string)) confine.Handler {
 			_ = r.Fail(cmp.Or(errno, unix.EINVAL)) // as the kernel would
 			return
 		}
-		if decider.Passes(s) {
+		passes := decider.Passes(s)
+		if !passes { // most starts pass in any folder, which takes long to read
+			s.Dir, _ = os.Readlink("/proc/" + strconv.Itoa(r.Thread) + "/cwd") // a rule takes an unknown one to match
+			passes = decider.Passes(s)
+		}
+		if passes {
 			_ = r.Continue()
 			return
 		}
@@ -83,7 +88,6 @@ func read(r *confine.Request) (Start, error) {
 		file = "/proc/self" + from[len(seen.proc):]
 	}
 	s := seen.start(from, file, argv)
-	s.Dir, _ = os.Readlink(seen.cwd) // a rule can do without
 	s.Internal = file == "/proc/self/exe" && len(argv) == 3 && argv[1] == "--helper-link" && isThisProgram(seen.proc+"/exe")
 	return s, nil
 }

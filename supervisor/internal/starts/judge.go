@@ -112,8 +112,11 @@ func (j *Judge) Reread(ctx context.Context) error {
 // Passes is as in [Decider]. It must follow [Judge.Read].
 func (j *Judge) Passes(s Start) bool {
 	b := j.book.Load()
+	if s.Dir == "" {
+		s = s.Cut(0) // any word could be a path that a rule names, so only the program counts
+	}
 	_, _, named := s.match(b.all)
-	if named || b.partial || s.Unread != "" || b.records && len(b.runs) > 1 {
+	if named || b.partial || s.Unread != "" || b.records && (len(b.runs) > 1 || s.Dir == "") {
 		return false
 	}
 	if b.records {

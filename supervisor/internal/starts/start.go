@@ -34,6 +34,7 @@ type Start struct {
 // A Decider is a [Judge], or the way to one in another process.
 type Decider interface {
 	// Passes reports, without waiting, whether the start may go on whoever makes it.
+	// Without its Dir, that must hold in every folder.
 	Passes(Start) bool
 	// Decide returns nil if the start may go on, and otherwise a sentence for the
 	// process's user. If it has to wait for an operator, it first calls waiting.
