@@ -175,7 +175,8 @@ func TestStartsAsAnotherUser(t *testing.T) {
 	r := rig{World: harness.New(t, harness.Root), t: t}
 	const script = "id -u; ls /proc/$$/fd" // it gets neither the listener nor the way to hand one in
 	plain := r.OK(r.runSh("--user 65534", script)...).StdoutHas("65534\n").Stdout
-	r.Run(r.ruled("--deny", "uname -a", script+"; uname -a", "--user 65534")...).Exits(126).StdoutIs(plain).StderrHas("denied: ", "uname -a")
+	r.Run(r.ruled("--deny", "uname -a", script+"; uname -a", "--user 65534")...).
+		Exits(126).StdoutIs(plain).StderrHas("denied: ", "uname -a")
 }
 
 func TestStartsTheCommandItselfIsJudged(t *testing.T) {
@@ -235,7 +236,8 @@ func TestStartsHeldOneIsNotIdleAndEndsWithTheRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t).shipper()
-			job := r.Start(r.ruled("--ask", "ship", `trap '' TERM; ship it; ship again; rm -f nothing && echo tidied`, "--grace 30s", c.flags)...)
+			job := r.Start(r.ruled("--ask", "ship", `trap '' TERM; ship it; ship again; rm -f nothing && echo tidied`,
+				"--grace 30s", c.flags)...)
 			if name == "kill" {
 				r.asked()
 				r.OK("kill", "job")
@@ -249,7 +251,8 @@ func TestStartsHeldOneIsNotIdleAndEndsWithTheRun(t *testing.T) {
 }
 
 func TestStartsNestedRunsHaveTheirOwnRulesAndTheirAncestors(t *testing.T) {
-	const inner = `deadbolt run --deny 'ship b' -- sh -c 'ship a; ship b; ship c; deadbolt run --deny "ship c" -- sh -c "ship b; ship c; ship d"'
+	const inner = `deadbolt run --deny 'ship b' -- sh -c 'ship a; ship b; ship c
+			deadbolt run --deny "ship c" -- sh -c "ship b; ship c; ship d"'
 		deadbolt run --deny 'ship e' -- ship e; ship b`
 	t.Run("under rules", func(t *testing.T) {
 		r := newRig(t).shipper()
@@ -276,6 +279,15 @@ func TestStartsNestedRunsHaveTheirOwnRulesAndTheirAncestors(t *testing.T) {
 			Exits(125).StderrHas("Linux allows only one")
 		r.shipped()
 	})
+}
+
+func TestStartsRulesBindInAConfinedRunAndOneNestedInIt(t *testing.T) {
+	r := newRig(t)
+	if r.Run("run", "--confine", "--", "true").Status != 0 {
+		t.Skip("this host cannot confine")
+	}
+	r.Run("run", "--confine", "--deny", "id", "--", "sh", "-c", "id; deadbolt run --deny uname -- sh -c 'uname; /bin/echo ran'").
+		StdoutIs("ran\n").StderrHas("'id' forbids", "'uname' forbids")
 }
 
 func TestStartsRuleAddedToALiveRunBindsAtOnce(t *testing.T) {
@@ -309,7 +321,8 @@ func TestStartsFailClosedWithoutTheSupervisor(t *testing.T) {
 	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(sig.String(), func(t *testing.T) {
 			r := newRig(t).shipper()
-			job := r.Start(r.ruled("--deny", "ship it", `trap '' TERM; echo $PPID >parent; until [ -e lost ]; do :; done; ship it; ship other`)...)
+			job := r.Start(r.ruled("--deny", "ship it", `trap '' TERM; echo $PPID >parent
+				until [ -e lost ]; do :; done; ship it; ship other`)...)
 			pid, _ := strconv.Atoi(r.Await("parent"))
 			supervisor, err := procgroup.Identify(pid)
 			if err != nil || supervisor.Signal(sig) != nil {

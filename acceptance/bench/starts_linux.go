@@ -22,7 +22,8 @@ var underRule = []string{"run", "--deny", "git push"}
 // benchStarts has the shell time its own loop, which leaves out the run's launch.
 func benchStarts(b *B) {
 	w := b.World(harness.Unprivileged)
-	loop := []string{"/bin/sh", "-c", `a=$(date +%s%N); i=0; while [ $i -lt 1000 ]; do /bin/true; i=$((i+1)); done; echo $(($(date +%s%N)-a))`}
+	loop := []string{"/bin/sh", "-c", `a=$(date +%s%N); i=0; while [ $i -lt 1000 ]; do /bin/true; i=$((i+1)); done
+		echo $(($(date +%s%N)-a))`}
 	timed := func(cmd *exec.Cmd) time.Duration {
 		output, err := cmd.Output()
 		b.Must(err)

@@ -167,11 +167,13 @@ func (p *place) interpreter() (interpreter string, option []string) {
 	if !isScript {
 		return "", nil
 	}
-	if end := bytes.IndexAny(line, "\n\x00"); end >= 0 {
+	end := bytes.IndexAny(line, "\n\x00")
+	if end >= 0 {
 		line = line[:end]
 	}
 	interpreter = strings.Trim(string(line), " \t")
-	if at := strings.IndexAny(interpreter, " \t"); at >= 0 {
+	at := strings.IndexAny(interpreter, " \t")
+	if at >= 0 {
 		return interpreter[:at], []string{strings.TrimLeft(interpreter[at:], " \t")}
 	}
 	return interpreter, nil

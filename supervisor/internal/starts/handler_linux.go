@@ -16,7 +16,8 @@ import (
 )
 
 // unreadable is the reason given for a process whose memory is closed to the supervisor.
-const unreadable = "the process cannot be inspected, so no rule can be checked: it has made itself not dumpable, or this host forbids ptrace"
+const unreadable = "the process cannot be inspected, so no rule can be checked: " +
+	"it has made itself not dumpable, or this host forbids ptrace"
 
 // Handler returns the handler of execve and execveat. What a process cannot be
 // told on its own standard error goes to warn.

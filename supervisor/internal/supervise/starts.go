@@ -35,7 +35,7 @@ func (s *supervision) startsService() (none service, err error) {
 	case s.Sidecar != nil:
 		parent, _ := control.FindParentRun(s.work, admission.Paths{}) // in doubt, the launch is refused
 		if parent == nil || parent.ID != s.ID || !parent.StartsChecked {
-			err = fmt.Errorf("run %s has its programs' starts checked, which cannot be done through a sidecar: leave out --serve-sock", s.ID)
+			err = fmt.Errorf("the starts of run %s cannot be checked through a sidecar: leave out --serve-sock", s.ID)
 		}
 		return none, err
 	case s.judge == nil:
