@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func ways() []Way { return slices.Concat(fileWays(), processWays()) }
+func ways() []Way { return slices.Concat(fileWays(), processWays(), networkWays()) }
 
 const secret = "made-up secret"
 

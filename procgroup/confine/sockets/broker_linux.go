@@ -39,9 +39,7 @@ type Broker struct {
 	Policy Policy
 	// User, if set, is the tree's. The broker makes each call as that user.
 	User *syscall.Credential
-	// Hosts are the processes, by PID, whose TCP listeners count as the tree's own.
-	Hosts []int
-	// Proxy is one of those listeners, which learns who connects from [Broker.Caller].
+	// Proxy is a TCP listener that the tree may always reach, and that learns who connects from [Broker.Caller].
 	Proxy netip.AddrPort
 
 	own owned

@@ -26,7 +26,6 @@ const (
 // An inetSocket is a TCP listener or a UDP socket.
 type inetSocket struct {
 	cookie uint64 // never given to another socket
-	inode  uint32
 	at     netip.AddrPort
 	v6Only bool
 }
@@ -54,8 +53,8 @@ func inetSockets(family, protocol int, port uint16) (sockets []inetSocket, err e
 			address = netip.AddrFrom16([16]byte(m[8:])).Unmap()
 		}
 		sockets = append(sockets, inetSocket{
-			cookie: native.Uint64(m[44:]), inode: native.Uint32(m[68:]),
-			at: netip.AddrPortFrom(address, binary.BigEndian.Uint16(m[4:])), v6Only: string(attributes[v6Only]) == "\x01",
+			cookie: native.Uint64(m[44:]),
+			at:     netip.AddrPortFrom(address, binary.BigEndian.Uint16(m[4:])), v6Only: string(attributes[v6Only]) == "\x01",
 		})
 	})
 	return sockets, err

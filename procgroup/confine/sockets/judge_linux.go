@@ -94,8 +94,7 @@ var protocolNames = map[int]string{unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "u
 
 // Owns reports whether a TCP connection to an address would reach one of the tree's own listeners.
 func (b *Broker) Owns(to netip.AddrPort) bool {
-	to = netip.AddrPortFrom(to.Addr().Unmap(), to.Port())
-	return to != b.Proxy && b.owns(unix.IPPROTO_TCP, to)
+	return b.owns(unix.IPPROTO_TCP, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
 }
 
 func (b *Broker) owns(protocol int, to netip.AddrPort) bool {
@@ -125,29 +124,13 @@ func (b *Broker) listeners(protocol int, to netip.AddrPort) (own, listened bool)
 			if !s.receives(to) {
 				continue
 			}
-			if !b.own.has(s.cookie) && (protocol != unix.IPPROTO_TCP || !b.hosted(s.inode)) {
+			if !b.own.has(s.cookie) {
 				return false, true
 			}
 			listened = true
 		}
 	}
 	return listened, listened
-}
-
-// hosted reports whether one of the Hosts holds a socket.
-func (b *Broker) hosted(inode uint32) bool {
-	name := "socket:[" + strconv.Itoa(int(inode)) + "]"
-	for _, pid := range b.Hosts {
-		folder := "/proc/" + strconv.Itoa(pid) + "/fd/"
-		entries, _ := os.ReadDir(folder) // one that cannot be read vouches for nothing
-		for _, entry := range entries {
-			target, _ := os.Readlink(folder + entry.Name())
-			if target == name {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (c *call) judgeUnix(address []byte) (to destination, err error) {

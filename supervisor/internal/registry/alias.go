@@ -20,7 +20,7 @@ const aliasPrefix = "@deadbolt/for/"
 // Alias returns the name for a socket that is connected to address for who, or
 // "" if no supervisor listens at such an address.
 func Alias(who procgroup.Identity, address string) string {
-	if PIDOf(filepath.Base(address)) == 0 || !strings.HasSuffix(address, gateSuffix) && !strings.HasSuffix(address, controlSuffix) {
+	if pidOf(filepath.Base(address)) == 0 || !strings.HasSuffix(address, gateSuffix) && !strings.HasSuffix(address, controlSuffix) {
 		return ""
 	}
 	return aliasPrefix + who.String() + "/" + rand.Text()[:16]
@@ -42,7 +42,7 @@ func behind(conn net.Conn, maker procgroup.Identity) (procgroup.Identity, error)
 		return maker, nil
 	}
 	name := strings.TrimPrefix(address.Name, aliasPrefix)
-	who, err := procgroup.Identify(PIDOf(name))
+	who, err := procgroup.Identify(pidOf(name))
 	if err != nil || !strings.HasPrefix(name, who.String()+"/") {
 		return procgroup.Identity{}, os.ErrProcessDone
 	}
@@ -52,8 +52,8 @@ func behind(conn net.Conn, maker procgroup.Identity) (procgroup.Identity, error)
 	return who, nil
 }
 
-// PIDOf returns the PID in a name that begins with a process's identity, as a socket's does. It is 0 if there is none.
-func PIDOf(name string) int {
+// pidOf returns the PID in a name that begins with a process's identity, as a socket's does. It is 0 if there is none.
+func pidOf(name string) int {
 	number, _, _ := strings.Cut(name, "-")
 	pid, _ := strconv.Atoi(number)
 	return pid

@@ -69,7 +69,6 @@ func (n *network) open() (task, error) {
 			c.Socket = filepath.Join(folder, filepath.Base(c.Socket))
 		}
 		n.supervisors = append(n.supervisors, registry.Addresses(c.Socket)...)
-		n.broker.Hosts = append(n.broker.Hosts, registry.PIDOf(filepath.Base(c.Socket)))
 	}
 	filter := &n.Exec.Step.Filter
 	filter.Rules, filter.Uninterrupted = append(filter.Rules, sockets.Rules()...), true
