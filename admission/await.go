@@ -39,6 +39,9 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 	line, _ := c.gate.Supervision().Lineage(ctx, a.Run) // its failure would show in the loop too
 	c.gate.held.Store(a, line)
 	defer c.gate.held.Delete(a)
+	if !d.NewRequest {
+		c.gate.noteHold(ctx, d.RequestID, "")
+	}
 	var away outage
 	for held := d; ; {
 		if d.NewRequest && asked != nil {
@@ -48,6 +51,7 @@ func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (D
 		switch {
 		case ctx.Err() != nil:
 			c.gate.withhold(ctx, a, d)
+			c.gate.noteHold(ctx, held.RequestID, holdOver)
 			return held, nil
 		case d.Waiting():
 			held = d

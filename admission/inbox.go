@@ -53,7 +53,7 @@ type InboxRequest struct {
 	Arguments     jsontext.Value `json:"arguments,omitzero"`
 	ArgumentsSize int            `json:"arguments_size"` // 0 if the call has none
 	State         Answer         `json:"state"`
-	Reason        string         `json:"reason,omitzero"` // of a refusal
+	Reason        string         `json:"reason,omitzero"` // of a refusal, or see HoldOver
 	CreatedAt     time.Time      `json:"created_at"`
 	ExpiresAt     time.Time      `json:"expires_at"`
 }
@@ -222,6 +222,7 @@ func (g *Gate) Inbox(ctx context.Context, under string) (list []InboxRequest, er
 		}
 		return err
 	})
+	slices.SortStableFunc(list, func(a, b InboxRequest) int { return a.CreatedAt.Compare(b.CreatedAt) }) // a rewritten row moves
 	if len(stale) > 0 {
 		// Nobody was there to erase the requests of a run that just ran out.
 		// The listing is right whether or not this works.

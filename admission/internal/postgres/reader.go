@@ -151,6 +151,11 @@ func (r *reader) Named(name string, after int64, limit int) ([]*store.Run, error
 	return runsOf(r.query(answerLimit, sql, name, after, int64(limit)))
 }
 
+func (r *reader) Ended(since, until int64, text string, limit int) ([]*store.Run, error) {
+	const sql = selectRuns + "WHERE until BETWEEN ? AND ? AND strpos(lower(name||' '||id),?)>0 ORDER BY until DESC,first_seq DESC LIMIT ?"
+	return runsOf(r.query(bulkLimit, sql, since, until, text, int64(limit)))
+}
+
 func (r *reader) Tallies(run string) (tallies []store.Tally, err error) {
 	rows, err := r.query(answerLimit, "SELECT tool,code,count,last FROM deadbolt.tallies WHERE run=? ORDER BY tool,code", run)
 	for _, row := range rows {

@@ -111,6 +111,12 @@ func (r *reader) Named(name string, after int64, limit int) ([]*store.Run, error
 	return r.runs(selectRuns+"WHERE name=? AND until>? ORDER BY until DESC,rowid DESC LIMIT ?+0", name, after, int64(limit))
 }
 
+func (r *reader) Ended(since, until int64, text string, limit int) ([]*store.Run, error) {
+	const sql = selectRuns + "INDEXED BY runs_until WHERE until BETWEEN ? AND ? AND instr(lower(concat(name,' ',id)),?) " +
+		"ORDER BY until DESC,rowid DESC LIMIT ?+0"
+	return r.runs(sql, since, until, text, int64(limit))
+}
+
 func (r *reader) Tallies(run string) ([]store.Tally, error) {
 	return collect(r.c, func(row row) (store.Tally, error) {
 		return store.Tally{Run: run, Tool: row.text(0), Code: row.text(1), Count: row.integer(2), Last: row.integer(3)}, nil

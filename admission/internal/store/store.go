@@ -79,6 +79,9 @@ type Reader interface {
 	// Named returns the runs of that name whose Until is after the given time,
 	// the latest first, and at most limit of them.
 	Named(name string, after int64, limit int) ([]*Run, error)
+	// Ended returns the runs whose Until is from since to until and whose name or id,
+	// in lower case, holds text: the latest first, and at most limit of them.
+	Ended(since, until int64, text string, limit int) ([]*Run, error)
 	Tallies(run string) ([]Tally, error)
 	// Bills returns those that the runs have, in any order.
 	Bills(runs []string) ([]*Bill, error)
