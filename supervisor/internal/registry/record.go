@@ -41,7 +41,7 @@ func Publish(e Entry, uid int, withGate bool) (*Record, error) {
 		r.Gate = r.listen(e.GateSocket(), uid)
 	}
 	if !withGate && confine.Inside() {
-		return r, nil // it can write no file here, and is found through the store and its abstract address
+		return r, nil // the outermost supervisor writes its entry, and its abstract address needs no file
 	}
 	if err := r.makeFiles(); err != nil {
 		return nil, err // the supervisor is about to exit

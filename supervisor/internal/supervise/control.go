@@ -106,7 +106,7 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		r.Pending, err = gate.Inbox(ctx, caller)
 	case req.End != nil && caller != s.ID:
 		_ = s.judge.Flush() // its starts come before its end; our own report has any error
-		err = endNested(ctx, gate, caller, *req.End)
+		err = s.endNested(ctx, conn, gate, caller, *req.End)
 	default:
 		err = errors.New("the request asks for nothing that the caller may ask")
 	}

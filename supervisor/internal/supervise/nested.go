@@ -46,6 +46,11 @@ func (s *supervision) claimNested(
 		}
 		_ = s.judge.Reread(ctx) // otherwise each start tries again, or is denied
 	}
+	if err == nil && s.isConfined(conn) { // it cannot write the registry itself
+		line, _ := s.gate.Store.Supervision().Lineage(ctx, caller) // without them a kill goes by the store
+		inner.Ancestors, inner.Labels = line, claimed.Run.Labels
+		_ = inner.Save() // likewise
+	}
 	return claimed, err
 }
 
@@ -77,7 +82,7 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 	return inner, nil
 }
 
-func endNested(ctx context.Context, gate *admission.Gate, id string, end admission.Ending) error {
+func (s *supervision) endNested(ctx context.Context, conn net.Conn, gate *admission.Gate, id string, end admission.Ending) error {
 	if len(end.Outcome) == 0 {
 		_, err := gate.Supervision().End(ctx, id, end)
 		return err
@@ -94,7 +99,11 @@ func endNested(ctx context.Context, gate *admission.Gate, id string, end admissi
 	if err != nil {
 		return err
 	}
-	return recorder.RecordOutcome(ctx, rungate.OwnerOf(gate), owner, report)
+	err = recorder.RecordOutcome(ctx, rungate.OwnerOf(gate), owner, report)
+	if err == nil && report.Stopped() && s.isConfined(conn) {
+		owner.Remove()
+	}
+	return err
 }
 
 const codeForbidden admission.Code = "forbidden"
