@@ -83,7 +83,7 @@ func (t *trial) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, t.Binary, args...)
 	cmd.Dir = t.dir
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DEADBOLT_") }),
-		"DEADBOLT_DB="+store.DB, "DEADBOLT_EVENTS="+store.Events, "BINARY="+t.Binary)
+		"DEADBOLT_DB="+store.DB, "DEADBOLT_EVENTS="+store.Events, "BINARY="+t.Binary, "HOME="+t.dir, "XDG_STATE_HOME="+t.dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the user's terminal
 	return cmd
 }

@@ -73,6 +73,11 @@ func storyHead(s *digest.Story, labels map[string]string, width int) []string {
 	if run.Report != nil && run.Report.Proved {
 		lines[0] += " No process is left."
 	}
+	for _, f := range s.Attention {
+		if f.Kind == digest.Changed {
+			lines = append(lines, "WARNING: "+f.Text)
+		}
+	}
 	const labelWidth = 10
 	row := func(label, text string) {
 		if text != "" {
@@ -179,7 +184,7 @@ func storyFindings(s *digest.Story, labels map[string]string, width int) (lines 
 	const most = 4
 	for _, f := range s.Attention {
 		switch {
-		case f.Kind == digest.Stopped, f.Run == s.Run.ID && f.Text == s.Ending:
+		case f.Kind == digest.Stopped, f.Kind == digest.Changed, f.Run == s.Run.ID && f.Text == s.Ending:
 		case f.Run == s.Run.ID || f.Run == "":
 			lines = append(lines, "* "+f.Text)
 		default:
