@@ -161,3 +161,29 @@ func TestInteropHookAndProxyMakeOneCall(t *testing.T) {
 		r.Check(w.Read("calls") == "call\n", "the server had the calls %q, want one", w.Read("calls"))
 	})
 }
+
+func TestInteropHookThatIsSlowStopsNothing(t *testing.T) {
+	t.Parallel()
+	for _, way := range []string{"claude", "claude in a terminal", "claude as an SDK starts it", "codex"} {
+		t.Run(way, func(t *testing.T) {
+			host, _, _ := strings.Cut(way, " ")
+			w := newAgentWorld(t, host)
+			// Every shell, and so every hook, starts late.
+			w.Env = append(w.Env, "BASH_ENV="+w.Write("late", "sleep 0.4\n"), "SHELL=/bin/bash", "TERM=xterm",
+				"CLAUDE_CODE_SHELL_PREFIX="+w.Script("prefix", `sleep 0.4; exec sh -c "$1"`))
+			line := w.line()
+			if strings.Contains(way, "SDK") {
+				line = `echo '{"type":"user","message":{"role":"user","content":"go"}}' |
+					claude --verbose --input-format stream-json --output-format stream-json -p`
+			}
+			if strings.Contains(way, "terminal") {
+				w.Write("home/.claude.json", `{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["made-up"]},
+					"projects":{"`+w.Dir+`":{"hasTrustDialogAccepted":true}}}`)
+				line = `(until [ -e model-saw ]; do sleep 0.1; done; deadbolt kill --now job) & sleep 40 |
+					script -qc "stty rows 40 cols 120; ` + host + ` go" screen >/dev/null`
+			}
+			r := w.launch("--agent", "job", "--deadline", "40s", "--tools", "Read", "--", "sh", "-c", line)
+			r.StderrHas("is gated").Check(!w.Exists("marker") && strings.Contains(w.Read("model-saw"), "DeadBolt denied"), "want a denial")
+		})
+	}
+}

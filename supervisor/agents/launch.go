@@ -70,6 +70,14 @@ func (l launch) isSession(host hook.Host) bool {
 	return l.flag(chores...) == "" && l.command(chores...) == ""
 }
 
+// isBatch reports whether Claude Code or Codex is started without a person at its prompt.
+func (l launch) isBatch(host hook.Host) bool {
+	if host == hook.Claude {
+		return l.flag("-p", "--print", "--output-format") != ""
+	}
+	return l.command("exec", "e", "review") != ""
+}
+
 // flag returns the first of the named flags that the agent is given, or "".
 func (l launch) flag(names ...string) string {
 	for _, arg := range l.args {

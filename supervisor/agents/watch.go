@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +21,10 @@ const (
 	slowPace = 50 * time.Millisecond
 	fastPace = 5 * time.Millisecond
 )
+
+// terminalPatience is how long an interactive session may take to start its hook, which
+// it does beside taking up a prompt and not before.
+const terminalPatience = 2 * time.Second
 
 // A Watch finds the agents of a run that have no live hook. It judges each on sight by
 // its flags, environment and settings. For the causes that those do not show, it then
@@ -42,10 +48,11 @@ type Watch struct {
 }
 
 type agent struct {
-	host   hook.Host
-	launch launch
-	heard  bool
-	ran    time.Duration // its processor time at the last look
+	host     hook.Host
+	launch   launch
+	heard    bool
+	ran      time.Duration // its processor time at the last look
+	prompted time.Time     // when it was first seen at work
 }
 
 // Heard notes that a hook has called from below the given processes, nearest first. It
@@ -141,14 +148,18 @@ func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err erro
 			continue
 		}
 		ran, err := procgroup.Process{Identity: id}.RunTime()
-		if err == nil && ran == a.ran {
+		if err == nil && ran == a.ran && a.prompted.IsZero() {
 			continue
 		}
 		if !id.Alive() {
 			delete(w.agents, id)
 			continue
 		}
-		if working(a.launch, id) {
+		if a.prompted.IsZero() && working(a.launch, id) {
+			a.prompted = time.Now()
+		}
+		overdue := !a.prompted.IsZero() && (a.launch.isBatch(a.host) || time.Since(a.prompted) > terminalPatience)
+		if overdue && !w.isGreeting() {
 			return 0, unheard(a.host)
 		}
 		if ran-a.ran > fastPace/10 {
@@ -157,6 +168,18 @@ func (w *Watch) look(arrived []procgroup.Identity) (pace time.Duration, err erro
 		a.ran = ran
 	}
 	return pace, nil
+}
+
+// isGreeting reports whether a hook is on its way to being heard, or that is unknown.
+func (w *Watch) isGreeting() bool {
+	tree := w.Tree()
+	if tree == nil { // the run is paused
+		return true
+	}
+	members, _ := tree.Processes()
+	return slices.ContainsFunc(members, func(p procgroup.Process) bool {
+		return strings.Contains(strings.Join(p.Program().Args, " "), " hook "+AliveWord+" ")
+	})
 }
 
 // judge looks at a new process, and begins to follow it if it is an agent's session.
