@@ -233,10 +233,10 @@ func TestInteropHookFetchHasADestination(t *testing.T) {
 
 func TestInteropHookCodexSearchesOnlyWhenAskedTo(t *testing.T) {
 	t.Parallel()
-	for name, flags := range map[string][]string{"limited": nil, "asked": {"--search"}} {
+	for name, flags := range map[string][]string{"limited": nil, "asked": {"-c", "web_search=live"}} {
 		t.Run(name, func(t *testing.T) {
 			w := newAgentWorld(t, "codex")
-			w.flags = append(flags, w.flags...)
+			w.flags = slices.Concat(w.flags, flags)
 			r := w.start(w.shellCalls("true"), []string{"--tools", "Bash"}).Wait().Exits(0)
 			offered := strings.Contains(w.Read("model-saw"), `"type":"web_search"`)
 			r.Check(offered == (name == "asked"), "the model was offered web search: %v", offered)

@@ -121,7 +121,8 @@ func TestInteropHookKeepsCodexsSettingsAndSessions(t *testing.T) {
 	w.allDenied(w.launch("--tools", "Read", "--", "sh", "-c", `mkdir -p ~/.codex; cp config.toml ~/.codex; `+w.line()), 1)
 	// Outside a run, the session is there to resume, with its call.
 	w.Write("model-saw", "")
-	r := w.launch("--hooks", "none", "--", "codex", "exec", "--skip-git-repo-check", "-c", "analytics.enabled=false", "resume", "--last", "more")
+	r := w.launch("--hooks", "none", "--",
+		"codex", "exec", "--skip-git-repo-check", "-c", "analytics.enabled=false", "resume", "--last", "more")
 	w.denied(r, "marker", "purpose_exceeded")
 	r.Check(w.Read(w.settings) == w.Read("config.toml"), "config.toml is now %s", w.Read(w.settings))
 }
@@ -137,7 +138,8 @@ func TestInteropHookStopsNothingHarmless(t *testing.T) {
 		codex mcp add notes -- true; echo made-up | codex login --with-api-key`)
 	r.Exits(0).Check(!w.Exists("model-saw"), "a subcommand was taken for a prompt")
 	after := w.Read(w.settings)
-	r.Check(strings.HasPrefix(after, before) && strings.Contains(after, "notes") && !strings.Contains(after, "deadbolt-agents"), "config.toml is now %s", after)
+	kept := strings.HasPrefix(after, before) && strings.Contains(after, "notes")
+	r.Check(kept && !strings.Contains(after, "deadbolt-agents"), "config.toml is now %s", after)
 	r.Check(strings.Contains(w.Read("home/.codex/auth.json"), "made-up"), "the login was lost")
 }
 

@@ -183,7 +183,7 @@ func (s *Setup) Gated(host hook.Host) string {
 	if host == hook.Codex {
 		line += ", except hosted tools and input to a running shell"
 		if s.CodexConfig["web_search"] != "" {
-			line += "; web search is off unless you add --search"
+			line += "; web search is off unless you add -c web_search=live"
 		}
 	}
 	return line

@@ -41,7 +41,9 @@ func wantText(t *testing.T, path, want string) {
 
 func TestWhatAnAgentSavesMovesHome(t *testing.T) {
 	t.Parallel()
-	s, home := syncedHome(t, map[string]string{".gemini/login": "old", ".gemini/both": "old", ".gemini/gone": "old", "dotfiles/settings": "old"})
+	s, home := syncedHome(t, map[string]string{
+		".gemini/login": "old", ".gemini/both": "old", ".gemini/gone": "old", "dotfiles/settings": "old",
+	})
 	own, standIn := filepath.Join(home, geminiDir), filepath.Join(s.Home(hook.Gemini), geminiDir)
 	must(t, errors.Join(
 		os.Symlink("../dotfiles/settings", own+"/settings.json"), os.Remove(own+"/gone"), keep(own+"/later", "user's"),
@@ -50,7 +52,8 @@ func TestWhatAnAgentSavesMovesHome(t *testing.T) {
 		keep(standIn+"/tmp/chats/1", "new"), keep(standIn+"/extensions/other/file", "new"), s.Sync(),
 	))
 	for name, want := range map[string]string{
-		"login": "new", "both": "old", "gone": "", "later": "user's", "settings.json": "new", "tmp/chats/1": "new", "extensions/other/file": "new",
+		"login": "new", "both": "old", "gone": "", "later": "user's", "settings.json": "new",
+		"tmp/chats/1": "new", "extensions/other/file": "new",
 	} {
 		wantText(t, filepath.Join(own, name), want)
 		wantText(t, filepath.Join(standIn, name), want)
@@ -139,7 +142,8 @@ func TestCheckNamesWhatTurnsTheHookOff(t *testing.T) {
 		if c.file != "" {
 			must(t, keep(filepath.Join(home, c.file), c.text))
 		}
-		err := Check(Named(args[scriptAt(args)]), procgroup.Program{Args: args, Env: []string{"HOME=" + home, "PATH=" + home + "/bin"}, Dir: home + "/work"})
+		env := []string{"HOME=" + home, "PATH=" + home + "/bin"}
+		err := Check(Named(args[scriptAt(args)]), procgroup.Program{Args: args, Env: env, Dir: home + "/work"})
 		if (err == nil) != (c.cause == "") || err != nil && !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("%s with %s: got %v, want the cause %q", c.line, c.text, err, c.cause)
 		}
