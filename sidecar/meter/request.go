@@ -189,12 +189,14 @@ const (
 // tokensIn guesses the tokens in JSON. A long string of ASCII with no space is
 // taken for an encoded image or file, which costs far less than text of its size.
 func tokensIn(data []byte) int64 {
+	const stride, leastMedia = 1024, 1500 * bytesPerToken
 	size := len(data)
-	for piece := range bytes.SplitSeq(data, []byte{'"'}) {
-		const leastMedia = 1500 * bytesPerToken
+	for len(data) > leastMedia { // only long strings count, so most need not be looked at
+		piece, rest, _ := bytes.Cut(data[stride:], []byte{'"'})
 		if len(piece) > leastMedia && bytes.IndexByte(piece, ' ') < 0 && utf8.RuneCount(piece[:256]) == 256 {
 			size -= max(0, len(piece)-leastMedia-len(piece)/100)
 		}
+		data = rest
 	}
 	return int64(size / bytesPerToken)
 }
