@@ -113,13 +113,14 @@ func (m *Meter) Open(ctx context.Context, lineage []string, spec Account, fence 
 			a.parent = m.accounts[run]
 		}
 	}
+	// A proxy of a confined job's choosing could lead it round the fence, or show it a hidden key.
 	switch {
-	case fence == nil:
-		a.transport = spec.Network.transport(ctx)
-	case a.parent == nil: // a proxy of the job's choosing would be a way round the fence
+	case a.parent != nil && (fence != nil || a.parent.hidesKeys()):
+		a.transport = a.parent.transport
+	case fence != nil:
 		a.transport = networkOf(os.Getenv).transport(ctx)
 	default:
-		a.transport = a.parent.transport
+		a.transport = spec.Network.transport(ctx)
 	}
 	err := a.inherit(spec)
 	if err == nil {

@@ -331,6 +331,12 @@ func TestHiddenKeysGoOnlyToTheirOwnUpstream(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "--dest") {
 		t.Errorf("a host beyond the fence got %v", err)
 	}
+
+	nested := Account{Network: Network{HTTPProxy: own.URL}}
+	must(0, r.Open(t.Context(), []string{"nested", "job"}, nested, nil))
+	if r.accounts["nested"].transport != r.accounts["job"].transport {
+		t.Error("a nested run can send the key through a proxy of its own")
+	}
 }
 
 func TestTheJobsProxyAndAuthoritiesAreUsed(t *testing.T) {

@@ -42,13 +42,15 @@ func networkOf(getenv func(string) string) Network {
 var errTunnel = errors.New("the HTTP proxy refused the connection")
 
 // A lazyTransport is made at its first use, as reading the authorities would slow every launch.
-type lazyTransport func() *http.Transport
+type lazyTransport struct{ get func() *http.Transport }
 
-func (t lazyTransport) RoundTrip(r *http.Request) (*http.Response, error) { return t().RoundTrip(r) }
+func (t *lazyTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return t.get().RoundTrip(r)
+}
 
 // transport returns one whose connections are closed when ctx ends.
 func (n Network) transport(ctx context.Context) http.RoundTripper {
-	return lazyTransport(sync.OnceValue(func() *http.Transport {
+	return &lazyTransport{sync.OnceValue(func() *http.Transport {
 		proxyFor := (&httpproxy.Config{HTTPProxy: n.HTTPProxy, HTTPSProxy: n.HTTPSProxy, NoProxy: n.NoProxy}).ProxyFunc()
 		t := &http.Transport{
 			Proxy:       func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) },
@@ -65,7 +67,7 @@ func (n Network) transport(ctx context.Context) http.RoundTripper {
 		}
 		context.AfterFunc(ctx, t.CloseIdleConnections)
 		return t
-	}))
+	})}
 }
 
 // authorities returns nil for the system's alone. A file that cannot be read adds none, as in Node.

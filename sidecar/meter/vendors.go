@@ -60,6 +60,8 @@ func (a *Account) HideKeys(getenv func(string) string) (pairs []string) {
 	return pairs
 }
 
+func (a *account) hidesKeys() bool { return a != nil && (len(a.keys) > 0 || a.parent.hidesKeys()) }
+
 // reveal returns the key that value stands for, if it may be sent to that place, or else value.
 func (a *account) reveal(value string, to place) string {
 	name, hidden := strings.CutPrefix(value, placeholderPrefix)

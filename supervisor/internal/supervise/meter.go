@@ -16,6 +16,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/meter"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
 
 // metering is the tree's one model meter. In a run that is not metered itself,
@@ -116,8 +117,9 @@ func (s *supervision) answerMeter(
 		r.URL, err = m.Route(caller, r.Address, req.Name, req.Upstream, s.fence(conn, lineage))
 		return r, err
 	}
-	if caller == s.ID {
-		return r, errors.New("only a nested run can ask to be metered")
+	peer, err := registry.Peer(conn)
+	if err != nil || !s.peers.isNested(peer) { // the job itself is held to its own run's destinations
+		return r, errors.New("only the supervisor of a nested run can have it metered")
 	}
 	ctx, cancel := context.WithCancel(s.work)
 	defer cancel()
