@@ -94,7 +94,8 @@ func (t *txn) crowdedOut(a *attempt, e Estimate) (crowded bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if v := decide(a, f); v.code != "" && v.rule != RuleSpendCap {
+	v := decide(a, f)
+	if v.code != "" && v.rule != RuleSpendCap {
 		return false, nil
 	}
 	for _, run := range f.line {

@@ -28,7 +28,8 @@ const (
 )
 
 func procInfo(call, pid, flavor, arg int, buffer []byte) (int, error) {
-	n, _, errno := unix.Syscall6(unix.SYS_PROC_INFO, uintptr(call), uintptr(pid), uintptr(flavor), uintptr(arg), //nolint:staticcheck // x/sys lacks it
+	//nolint:staticcheck // x/sys has no function for this call
+	n, _, errno := unix.Syscall6(unix.SYS_PROC_INFO, uintptr(call), uintptr(pid), uintptr(flavor), uintptr(arg),
 		uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)))
 	if errno != 0 {
 		return 0, errno

@@ -42,7 +42,7 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		return nil
 	})
 	checkPolicy := addPolicyFlags(fs, &cfg.Policy)
-	fs.StringVar((*string)(&cfg.Meter), "meter", "", "charge the run for its model tokens: `on` or off (default: on under a spend cap)")
+	fs.StringVar((*string)(&cfg.Meter), "meter", "", "the `mode` of the model meter: on or off (default: on under a spend cap)")
 	option.Add(fs, option.Path, "model-prices", "add the prices of models in this JSON `file`", func(path string) error {
 		cfg.ModelPrices = path
 		return nil
@@ -103,7 +103,7 @@ func addJobFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	duration(&cfg.Health.Interval, "health-interval", "time between checks (default 10s, at most a third of the lease)")
 	duration(&cfg.Health.Timeout, "health-timeout", "limit of one check (default 10s, at most a third of the lease)")
 	duration(&cfg.Health.StartPeriod, "health-start-period", "time after each start in which failed checks do not count")
-	duration(&cfg.IdleTimeout, "idle-timeout", "stop after this long with no CPU time, I/O or admission")
+	duration(&cfg.IdleTimeout, "idle-timeout", "stop after this long with no CPU time, I/O, admission or model request")
 	fs.StringVar(&cfg.OnStop, "on-stop", "", "shell `command` to run once the tree is gone, with the report on stdin")
 	duration(&cfg.OnStopTimeout, "on-stop-timeout", "limit of --on-stop (default 30s)")
 	fs.StringVar(&cfg.User, "user", "", "run the command as this `user` (root only)")

@@ -109,10 +109,11 @@ func (m *Meter) serve(w http.ResponseWriter, r *http.Request) {
 	account.count(1)
 	defer account.count(-1)
 
-	switch kind := endpointOf(r.Method, strings.TrimRight(r.URL.Path, "/")); {
+	kind, upgrade := endpointOf(r.Method, strings.TrimRight(r.URL.Path, "/")), r.Header.Get("Upgrade")
+	switch {
 	case account.ctx.Err() != nil:
 		refuse(w, r, stopping(x.run))
-	case r.Header.Get("Upgrade") != "" && !strings.EqualFold(r.Header.Get("Upgrade"), "h2c"): // at this status Codex turns to HTTP at once
+	case upgrade != "" && upgrade != "h2c": // at this status Codex turns to HTTP at once
 		answer(w, r, http.StatusUpgradeRequired, "a WebSocket cannot be metered; use HTTP")
 	case kind == unbounded:
 		refuse(w, r, unmeterable(errBilledLater))

@@ -80,7 +80,8 @@ func (p Price) validate() error {
 		return errors.New(`give both "input" and "output", in dollars for a million tokens`)
 	}
 	prices := []*float64{p.Input, p.Output, p.CacheRead, p.CacheWrite, p.CacheWrite1h, p.Search}
-	if long := p.LongPrompt; long != nil {
+	long := p.LongPrompt
+	if long != nil {
 		if long.Over <= 0 || long.Input < *p.Input || long.Output < *p.Output {
 			return errors.New(`"long_prompt" needs "over", in tokens, and an "input" and "output" no lower than the usual ones`)
 		}
@@ -91,7 +92,7 @@ func (p Price) validate() error {
 			return fmt.Errorf("%v is out of range; give 0, or 0.001 to 10000 dollars for a million tokens", *price)
 		}
 	}
-	if fast := or(p.Fast, 1); fast < 1 || fast > 100 {
+	if or(p.Fast, 1) < 1 || or(p.Fast, 1) > 100 {
 		return errors.New(`"fast" is a factor, from 1 to 100`)
 	}
 	return nil
@@ -141,7 +142,8 @@ func (c counts) prompt() int64 { return c.input + c.cacheRead + c.cacheWrite + c
 func (p Price) cost(c counts) admission.Money {
 	in, out := *p.Input, *p.Output
 	read, write, write1h := or(p.CacheRead, in), or(p.CacheWrite, 1.25*in), or(p.CacheWrite1h, 2*in)
-	if long := p.LongPrompt; long != nil && c.prompt() > long.Over {
+	long := p.LongPrompt
+	if long != nil && c.prompt() > long.Over {
 		rise := long.Input / max(in, 0.001)
 		in, out, read, write, write1h = long.Input, long.Output, rise*read, rise*write, rise*write1h
 	}

@@ -61,7 +61,8 @@ func (t *tap) Read(p []byte) (int, error) {
 func (t *tap) plain() bool { return t.first == '{' || t.first == '[' }
 
 func (t *tap) take(data []byte) {
-	if text := bytes.TrimSpace(data); t.first == 0 && len(text) > 0 {
+	text := bytes.TrimSpace(data)
+	if t.first == 0 && len(text) > 0 {
 		t.first = text[0]
 	}
 	t.lost = t.lost || len(t.pending)+len(data) > maxMessage
@@ -75,7 +76,8 @@ func (t *tap) take(data []byte) {
 	default:
 		for piece := range bytes.Lines(data) {
 			t.pending = append(t.pending, piece...)
-			switch last := string(t.pending[max(t.line, len(t.pending)-3):]); {
+			last := string(t.pending[max(t.line, len(t.pending)-3):])
+			switch {
 			case last == "\n" || last == "\r\n":
 				t.release(!t.event())
 			case piece[len(piece)-1] == '\n':

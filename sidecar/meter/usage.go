@@ -158,7 +158,8 @@ func (c *counts) update(u *usageFields) {
 	written := max(c.cacheWrite+c.cacheWrite1h, u.CacheWrite.n, u.Creation.Short.n+u.Creation.Long.n)
 	set(&c.cacheWrite1h, u.Creation.Long)
 	c.cacheWrite = written - c.cacheWrite1h
-	if details := cmp.Or(u.InputDetails, u.PromptDetails); details != (cacheDetails{}) {
+	details := cmp.Or(u.InputDetails, u.PromptDetails)
+	if details != (cacheDetails{}) {
 		c.cacheRead, c.cacheWrite = details.Read.n, details.Write.n
 		c.input = max(0, c.input-c.cacheRead-c.cacheWrite)
 	}

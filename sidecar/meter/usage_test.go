@@ -17,7 +17,8 @@ func events(data ...string) string { return "data: " + strings.Join(data, "\n\nd
 // claudeReply has the usage for which Claude Code 2.1.358 gave the figures below as total_cost_usd.
 func claudeReply(model, read, more string) string {
 	return `{"type":"message","model":"` + model + `","usage":{"input_tokens":1000,"output_tokens":2000,"cache_read_input_tokens":` + read +
-		`,"cache_creation_input_tokens":30000,"cache_creation":{"ephemeral_5m_input_tokens":10000,"ephemeral_1h_input_tokens":20000}` + more + `}}`
+		`,"cache_creation_input_tokens":30000,"cache_creation":{"ephemeral_5m_input_tokens":10000,"ephemeral_1h_input_tokens":20000}` +
+		more + `}}`
 }
 
 // streamed gives a plain reply of Anthropic's as events, whose last usage lacks the details.
@@ -121,7 +122,8 @@ func TestRepliesWithNoFinalUsage(t *testing.T) {
 			t.Errorf("%q is taken to cost $%v", reply, got.priced().Cost)
 		}
 	}
-	if got, _ := readThrough(io.MultiReader(strings.NewReader(events(geminiChunk)), iotest.ErrReader(io.ErrUnexpectedEOF)), false); got.final {
+	cut := io.MultiReader(strings.NewReader(events(geminiChunk)), iotest.ErrReader(io.ErrUnexpectedEOF))
+	if got, _ := readThrough(cut, false); got.final {
 		t.Error("the counts of a cut stream are taken for final")
 	}
 }

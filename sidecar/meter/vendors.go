@@ -28,7 +28,10 @@ var vendors = []vendor{
 		[]string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
 	},
 	{[]string{"openai", "codex"}, "OPENAI_BASE_URL", openAIUpstream, []string{"OPENAI_API_KEY", "CODEX_API_KEY"}},
-	{[]string{"gemini"}, "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com", []string{"GEMINI_API_KEY", "GOOGLE_API_KEY"}},
+	{
+		[]string{"gemini"}, "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com",
+		[]string{"GEMINI_API_KEY", "GOOGLE_API_KEY"},
+	},
 }
 
 // vendorOf returns nil for a route that is no vendor's.
