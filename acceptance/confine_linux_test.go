@@ -55,6 +55,7 @@ func TestConfineFlagsMoveTheLimits(t *testing.T) {
 		c.confined("--read home/.aws", `cat ~/.aws/credentials; no touch ~/.aws/credentials; no cat ~/.ssh/key`).Exits(0)
 		c.confined("--hide outside", `no cat ../outside/file; touch new`).Exits(0)
 		c.confined("--hide .", `no cat ../outside/file; cat src/a; touch "$TMPDIR/t"`).Exits(0)
+		c.confined("--hide state/deadbolt.db", `no cat ../state/deadbolt.db-wal`).Exits(0)
 		c.confined("--hide work/.env", `no cat .env; no mv .env src/; no rm .env; touch src/b`).Exits(0).StderrHas("nothing directly in it")
 		c.confined("--read-only --write work/src", `cat .env; no touch x; no chmod 644 .env; touch src/c`).Exits(0)
 		c.Write("job.toml", "confine = true\nwrite = ['outside']\nread-only = true\ncwd = 'work'\ncommand = 'touch ../outside/job && ! touch job'")
@@ -240,6 +241,13 @@ func TestConfineTrustsNoFileThatAnEarlierJobCouldWrite(t *testing.T) {
 	c.Write("outside/.git/worktrees/w/gitdir", c.Path("elsewhere/.git")+"\n")
 	c.Write("work/.git", "gitdir: "+c.Path("outside/.git/worktrees/w")+"\n")
 	c.confined("", "no touch ../outside/.git/x").Exits(0)
+
+	c.confined("", "ln -s ../outside out; ln -s ../home/.ssh keys; mkdir real; ln -s real near").Exits(0)
+	c.confined("--write work/out", "true").Exits(125).StderrHas("could have made")
+	c.confined("--read work/keys", "true").Exits(125).StderrHas("could have made")
+	c.confined("--write work/near", "touch near/x").Exits(0)
+	c.Write("work/job.toml", "confine = true\ncwd = '.'\ncommand = 'echo >>job.toml'")
+	c.OK("run", "-f", "work/job.toml").StderrHas("review", "job.toml")
 
 	// What a job leaves in an agent's stand-in home is saved back with no more rights than it had.
 	c.confined("--tools read", `echo x >"$GEMINI_CLI_HOME/.profile"`).Exits(0)

@@ -62,6 +62,9 @@ type Config struct {
 	Write, Read, Hide []string
 	// ReadOnly keeps a confined command from writing to Dir.
 	ReadOnly bool
+	// Watch adds to the files whose change by a confined command is reported, such
+	// as those from which the next run will take its limits.
+	Watch []string
 
 	// Store is where the run is recorded. The zero value means the store of the
 	// run that this process is inside, or else that of the environment. Inside

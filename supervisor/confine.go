@@ -55,7 +55,7 @@ func (c *Config) confine(p *protocol.Plan) error {
 			return err
 		}
 		self, _ := os.Executable() // if it has no path, nothing can replace it
-		p.Exec.Step.Confine, p.Watch = spec, job.Watch(spec, append(watched, self)...)
+		p.Exec.Step.Confine, p.Watch = spec, job.Watch(spec, slices.Concat(watched, c.Watch, []string{self})...)
 		c.tellOfSplits(spec)
 		return nil
 	})

@@ -53,6 +53,7 @@ the job file or an environment file.`,
 			if err != nil {
 				return usageError{err}
 			}
+			cfg.Watch = append(cfg.Watch, *file)
 			if len(command) == 0 {
 				command = fromFile
 			}

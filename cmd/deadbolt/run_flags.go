@@ -118,7 +118,7 @@ func addJobFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 				return usagef("--%s must be more than 0", name)
 			}
 		}
-		cfg.Dir = dir.String()
+		cfg.Dir, cfg.Watch = dir.String(), append(cfg.Watch, envFiles.Given...)
 		cfg.SetEnv, err = jobfile.Variables(envFiles.Given, env.Given)
 		if err != nil {
 			return usageError{err}

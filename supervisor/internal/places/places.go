@@ -6,11 +6,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
@@ -57,11 +54,17 @@ func (j Job) Spec() (*confine.Spec, error) {
 		return nil, err
 	}
 	for _, place := range hide {
-		// It takes with it all that is only there by default.
-		b.spec.Places = slices.DeleteFunc(b.spec.Places, func(p confine.Place) bool { return p.Access > 0 && place.Covers(p.Path) })
-		b.set(place)
+		for i, inside := range b.spec.Places {
+			if place.Covers(inside.Path) {
+				b.spec.Places[i].Access = confine.Hidden
+			}
+		}
+		if b.opensSealed(place.Path, confine.Readable) == "" {
+			b.set(place)
+		}
 	}
-	for _, path := range j.caches() {
+	caches := j.caches()
+	for _, path := range caches {
 		path = Resolve(path)
 		if b.spec.Access(path) != confine.Hidden && !b.isSealed(path) && !(j.ReadOnly && (confine.Place{Path: dir}).Covers(path)) {
 			b.set(confine.Place{Path: path, Access: confine.Writable})
@@ -82,6 +85,11 @@ func (j Job) Spec() (*confine.Spec, error) {
 	for _, place := range read {
 		if b.spec.Access(place.Path) == confine.Hidden {
 			b.set(place)
+		}
+	}
+	for _, path := range slices.Concat(j.Write, j.Read, caches, j.Needed, []string{cmp.Or(j.Dir, ".")}) {
+		if err := checkLinks(b.spec, path); err != nil {
+			return nil, err
 		}
 	}
 	return b.spec, nil
@@ -162,68 +170,4 @@ func (b *builder) addFolder(j Job, dir string) error {
 		b.set(confine.Place{Path: common, Access: access})
 	}
 	return nil
-}
-
-// commonGitFolder returns the git folder that dir shares as a linked worktree, or has to
-// itself as a submodule, or "". An earlier job may have written dir's .git file, so the
-// folder that it names must name dir in turn.
-func commonGitFolder(dir string) string {
-	from := func(folder, path string) string {
-		path = strings.TrimSpace(path)
-		if !filepath.IsAbs(path) {
-			path = folder + "/" + path
-		}
-		return Resolve(path)
-	}
-	own, ok := strings.CutPrefix(readSmall(filepath.Join(dir, ".git")), "gitdir: ")
-	if !ok {
-		return ""
-	}
-	own = from(dir, own)
-	common := filepath.Dir(filepath.Dir(own))
-	if from(own, readSmall(own+"/gitdir")) == filepath.Join(dir, ".git") && filepath.Base(filepath.Dir(own)) == "worktrees" &&
-		readSmall(common+"/HEAD") != "" {
-		return common
-	}
-	for _, worktree := range gitValues(readSmall(own+"/config"), "worktree") {
-		if from(own, worktree) == dir {
-			return own
-		}
-	}
-	return ""
-}
-
-// existing returns the absolute path, without links, of a file that must exist.
-func existing(path string) (string, error) {
-	if path == "" {
-		return "", errors.New("the path is empty")
-	}
-	if !filepath.IsAbs(path) {
-		dir, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		path = dir + "/" + path
-	}
-	path, err := filepath.EvalSymlinks(path)
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failure.Err
-	}
-	return path, err
-}
-
-// Resolve follows the links in as much of an absolute path as exists.
-func Resolve(path string) string {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err == nil {
-		return resolved
-	} else if filepath.Dir(path) == path {
-		return path
-	}
-	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -66,10 +63,13 @@ func (j Job) Watch(spec *confine.Spec, files ...string) *Watch {
 			w.Projects = append(w.Projects, common)
 		}
 	}
-	w.Files = slices.DeleteFunc(files, func(path string) bool {
-		writable := func(path string) bool { return spec.Access(Resolve(path)) == confine.Writable }
-		return !filepath.IsAbs(path) || !writable(path) && !writable(filepath.Dir(path))
-	})
+	writable := func(path string) bool { return spec.Access(Resolve(path)) == confine.Writable }
+	for _, given := range files {
+		path, err := filepath.Abs(given)
+		if given != "" && err == nil && (writable(path) || writable(filepath.Dir(path))) {
+			w.Files = append(w.Files, path)
+		}
+	}
 	w.Before = w.stamps()
 	return w
 }
@@ -225,56 +225,4 @@ func active(name, text string) string {
 		return strings.TrimPrefix(string(kept), "{}")
 	}
 	return text
-}
-
-var harmlessGitKeys = strings.Fields(`user.name user.email branch.remote branch.merge remote.fetch
-	core.repositoryformatversion core.filemode core.bare core.logallrefupdates`)
-
-// activeGitConfig keeps every line that it does not know to be harmless, with its section.
-func activeGitConfig(text string) string {
-	var kept strings.Builder
-	var header, section string
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		key, _, _ := strings.Cut(line, " = ")
-		switch {
-		case line == "":
-		case strings.Contains(line, `\`): // it may go on in the next line, which then only looks harmless
-			return text
-		case line[0] == '[' && strings.Index(line, "]") == len(line)-1:
-			header = line
-			section, _, _ = strings.Cut(line[1:len(line)-1], " ")
-		case line[0] == '[':
-			return text
-		case !slices.Contains(harmlessGitKeys, section+"."+key):
-			fmt.Fprintln(&kept, header, line)
-		}
-	}
-	return kept.String()
-}
-
-// gitValues returns the values of a key, in any section of git's configuration.
-func gitValues(config, key string) (values []string) {
-	if !strings.Contains(strings.ToLower(config), key) {
-		return nil
-	}
-	for _, match := range regexp.MustCompile(`(?mi)^\s*`+key+`\s*=\s*"?([^"\r\n]+)`).FindAllStringSubmatch(config, -1) {
-		values = append(values, match[1])
-	}
-	return values
-}
-
-// readSmall returns the start of a regular file, or "". The job may have put anything in its place.
-func readSmall(path string) string {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	text, _ := io.ReadAll(io.LimitReader(file, largestRead))
-	return string(text)
 }
