@@ -88,6 +88,14 @@ func TestAKillClosesTunnelsBeforeTheGraceAndStrangersGetNone(t *testing.T) {
 	run.Wait().Exits(exitStopped).StdoutHas("closed")
 }
 
+func TestAKillOfANestedRunClosesItsTunnels(t *testing.T) {
+	r := newNetworkRig(t, harness.Unprivileged)
+	script := "deadbolt run --agent inner --grace 1h -- " + r.call("tunnel", r.address) + "; echo outer goes on"
+	run := r.Start(r.confined("--dest 127.0.0.1", script)...).Await("200 Connection established")
+	r.OK("kill", "inner")
+	run.Wait().Exits(0).StdoutHas("closed\nouter goes on")
+}
+
 func TestEachRunOfANestBindsItsOwnConnections(t *testing.T) {
 	r := newNetworkRig(t, harness.Unprivileged)
 	try := r.call("tcp", r.address, "get", r.address)

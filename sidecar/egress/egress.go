@@ -30,6 +30,8 @@ type Client interface {
 	Admit(ctx context.Context, protocol, host string) error
 	// Owns reports whether the client's own run listens at an address, which then needs no admission.
 	Owns(netip.AddrPort) bool
+	// AwaitEnd returns when the client's run is over, which closes its connections, or when ctx ends.
+	AwaitEnd(ctx context.Context)
 	// Tell passes on why a request was refused. Few programs show a proxy's answer.
 	Tell(why string)
 }
@@ -100,12 +102,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Hostname() == "" || tunnel && r.URL.Port() == "" || !tunnel && r.URL.Scheme != "http" && r.URL.Scheme != "https":
 		answer(w, http.StatusBadRequest, "this is a proxy: ask for an http:// URL, or CONNECT to HOST:PORT")
 	default:
-		route, err := p.admit(r, v.client)
-		if err == nil && tunnel {
-			err = route.tunnel(v.serving, w)
-		} else if err == nil {
-			err = route.forward(w, r)
-		}
+		err := p.carry(w, r, v)
 		refused, ok := errors.AsType[refusal](err)
 		if ok {
 			v.client.Tell(refused.Error())
@@ -114,6 +111,28 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 			answer(w, http.StatusBadGateway, err.Error())
 		}
 	}
+}
+
+// carry returns an error only if nothing has been answered.
+func (p *Proxy) carry(w http.ResponseWriter, r *http.Request, v visit) error {
+	route, err := p.admit(r, v.client)
+	if err != nil {
+		return err
+	}
+	tunnel, parent := r.Method == http.MethodConnect, r.Context()
+	if tunnel {
+		parent = v.serving
+	}
+	ctx, cancel := context.WithCancel(parent)
+	defer cancel()
+	go func() {
+		defer cancel()
+		v.client.AwaitEnd(ctx)
+	}()
+	if tunnel {
+		return route.tunnel(ctx, w)
+	}
+	return route.forward(w, r.WithContext(ctx))
 }
 
 func answer(w http.ResponseWriter, status int, text string) {

@@ -33,8 +33,9 @@ func (l *listed) Admit(_ context.Context, _, host string) error {
 	return nil
 }
 
-func (*listed) Owns(netip.AddrPort) bool { return false }
-func (*listed) Tell(string)              {}
+func (*listed) Owns(netip.AddrPort) bool     { return false }
+func (*listed) AwaitEnd(ctx context.Context) { <-ctx.Done() }
+func (*listed) Tell(string)                  {}
 
 // resolving returns a resolver that gives every name one IPv4 address, and asks no server.
 func resolving(address string) *net.Resolver {

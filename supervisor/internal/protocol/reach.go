@@ -19,4 +19,5 @@ type Reached struct {
 	Run     string
 	Allowed bool
 	Why     string // not
+	Over    bool   // the run has ended
 }

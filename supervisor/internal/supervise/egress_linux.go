@@ -182,6 +182,17 @@ func (c proxyClient) Admit(ctx context.Context, proto, host string) error {
 	return c.admit(ctx, protocol.Reach{Run: c.run, Process: c.who, Protocol: proto, Host: host, Granted: granted})
 }
 
+// AwaitEnd has to look only for a nested run. The end of our own ends the proxy.
+func (c proxyClient) AwaitEnd(ctx context.Context) {
+	for c.run != c.ID && protocol.Sleep(ctx, protocol.SafetyNet/2) {
+		a, _ := c.reach(ctx, protocol.Reach{Run: c.run, Process: c.who, Protocol: "https", Granted: true}) // which leaves no record
+		if a.Over {
+			return
+		}
+	}
+	<-ctx.Done()
+}
+
 func (c proxyClient) Owns(to netip.AddrPort) bool { return c.broker.Owns(to) }
 
 func (c proxyClient) Tell(why string) { c.tell(c.who, why) }

@@ -61,6 +61,7 @@ func (s *supervision) decideReach(ctx context.Context, asker string, q protocol.
 		return a, err
 	}
 	a.Allowed, a.Why = told.Allowed, told.Detail
+	a.Over = slices.Contains([]admission.Rule{admission.RuleKill, admission.RuleDeadline, admission.RuleLease}, told.Rule)
 	if told.Rule == admission.RuleDest {
 		a.Why = "it is not among the destinations of run " + told.Run + ", which --dest lists"
 	}
