@@ -1,11 +1,14 @@
 package acceptance_test
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
 // gateWithEvidence makes a store with an ended run "old" and a live run "a",
@@ -77,6 +80,32 @@ func TestGatePruneKeepsTheRestVerifiableAndFreesNoID(t *testing.T) {
 	w.OK("verify", "--head", head).StdoutHas(" pruned=4 ")
 	gateFails(t, w.Run("supervise", "--agent", "old"), "bad_request")
 	gateWant(t, "lines of the pruned run in the mirror", fmt.Sprint(strings.Count(w.Read(w.Events), `"agent_id":"old"`)), "0")
+}
+
+func TestGatePruneShrinksOnlyAStoreThatIsNotInUse(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	size := func() int {
+		w.OK("prune", "--before", "0s")
+		info, err := os.Stat(w.DB) // opening the file would drop this process's locks
+		gateMust(t, err)
+		return int(info.Size())
+	}
+	gate := openWorldGate(t, w, nil)
+	w.OK("ensure", gateTTL, "--agent", "live")
+	w.OK("ensure", gateTTL, "--agent", "old")
+	for range 1000 {
+		gateMust(t, gate.Dispatch(t.Context(), admission.Request{Run: "old", Tool: "t"}, func(context.Context) error { return nil }))
+	}
+	w.OK("kill", "old")
+	inUse := size()
+	gateMust(t, gate.Dispatch(t.Context(), admission.Request{Run: "live", Tool: "t"}, func(context.Context) error { return nil }))
+	gateMust(t, gate.Close())
+	if alone := size(); alone*2 > inUse {
+		t.Errorf("the database went from %d to %d bytes, want less than half", inUse, alone)
+	}
+	wantVerdict(t, w, "old", "t", "killed")
+	w.OK("verify")
 }
 
 func TestGateExportsRefuseWhatIsNoEvidence(t *testing.T) {

@@ -23,7 +23,7 @@ type Pruned struct {
 // The most records that one commit drops. No admission or kill waits long for
 // that many, and the smaller step fits the room that is kept on a full disk.
 const (
-	pruneStep      = 2000
+	pruneStep      = 10_000
 	smallPruneStep = 50
 )
 
@@ -31,7 +31,8 @@ const (
 // whose root ended before the given time, and the denials of unknown runs. It spares
 // a tree that may still have processes, and the store-wide records. The runs stay, so no id is freed, and
 // the remaining evidence still verifies. It works on a full disk. A Prune that
-// is cut short can be repeated.
+// is cut short can be repeated. An SQLite file shrinks when the Gate is closed,
+// if nobody else has it open then.
 func (o Operator) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	var pruned Pruned
 	err := o.gate.pruneStore(ctx, before.UnixMilli(), store.Routine, pruneStep, &pruned)
@@ -41,13 +42,17 @@ func (o Operator) Prune(ctx context.Context, before time.Time) (Pruned, error) {
 	if err == nil {
 		err = o.gate.mirror.DropPruned(ctx)
 	}
-	if local, ok := o.gate.store.(*sqlite.Store); ok && store.IsFull(err) {
+	local, ok := o.gate.store.(*sqlite.Store)
+	if ok && store.IsFull(err) {
 		err = o.gate.mirror.Lend(ctx, func() error {
 			// Before a commit can use up the room that is lent, and before the mirror needs it back.
 			local.EmptyLog()
 			defer local.EmptyLog()
 			return o.gate.pruneStore(ctx, before.UnixMilli(), store.Urgent, smallPruneStep, &pruned)
 		})
+	}
+	if ok {
+		local.Reclaim()
 	}
 	if errors.As(err, new(mirror.Mismatch)) {
 		err = broken("the disk is full, and %v; move the mirror to another disk to make room", err)
@@ -65,7 +70,7 @@ func (g *Gate) pruneStore(ctx context.Context, before int64, p store.Priority, l
 		var step Pruned
 		var finished int
 		err := g.update(ctx, p, func(t *txn) (err error) {
-			step, finished, err = t.pruneSome(due[:min(len(due), pageLength)], before, limit)
+			step, finished, err = t.pruneSome(due[:min(len(due), 4*pageLength)], before, limit)
 			return err
 		})
 		if err != nil {

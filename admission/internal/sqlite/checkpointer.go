@@ -30,6 +30,7 @@ type checkpointer struct {
 	running bool
 	closing bool
 	scrub   bool // the log holds something that was deleted
+	compact bool // the database may have many free pages
 	next    time.Time
 	done    sync.WaitGroup
 }
@@ -120,10 +121,11 @@ func (s *Store) shortenLog(c *conn) error {
 }
 
 // EmptyLog gives the log's room back to the disk, if the database can take what it holds.
-func (s *Store) EmptyLog() {
+// It reports whether it did.
+func (s *Store) EmptyLog() bool {
 	s.checkpointer.working.Lock()
 	defer s.checkpointer.working.Unlock()
-	_ = s.with(false, func(_ *files, c *conn) error { return emptyLog(c) })
+	return s.with(false, func(_ *files, c *conn) error { return emptyLog(c) }) == nil
 }
 
 // emptyLog leaves nothing in the log, whose old frames hold what was erased.

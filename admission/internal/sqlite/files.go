@@ -94,6 +94,7 @@ func tryFiles(cfg Config) (_ *files, err error) {
 			return nil, err
 		}
 	}
+	f.seen[0].Size = 0 // and from compacting the database, which it may have waited for
 	f.log, err = private.Open(path+logSuffix, os.O_RDWR)
 	if err != nil {
 		return nil, err

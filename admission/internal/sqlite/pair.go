@@ -13,7 +13,7 @@ const logHeader, frameHeader = 32, 24
 
 // checkPair returns an error if the database is older than its log, as when it
 // was restored alone. SQLite lays a log over whatever database is beside it, and
-// the changes between the two would be lost unnoticed. Databases only grow, so
+// the changes between the two would be lost unnoticed. Databases in use only grow, so
 // the sign is that the page after the file's last is needed and not in the log.
 func (f *files) checkPair(c *conn) error {
 	_, copied, _ := c.checkpoint(lib.SQLITE_CHECKPOINT_NOOP) // only says where to look first

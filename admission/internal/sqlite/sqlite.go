@@ -75,6 +75,9 @@ func (s *Store) Close() error {
 		s.files.foldLogOnClose()
 		s.files.close()
 		s.files = nil
+		if s.checkpointer.compact {
+			compact(s.cfg.Path)
+		}
 	}
 	return nil
 }

@@ -115,7 +115,6 @@ func (w *writer) apply(changes *store.Changes) error {
 	for _, p := range changes.DropRecords {
 		exec("DELETE FROM records WHERE chain=? AND seq<=?", p.Chain, p.Through)
 		exec("DELETE FROM detail_keys WHERE chain=?1 AND NOT EXISTS(SELECT 1 FROM records WHERE chain=?1)", p.Chain)
-		w.erased = true
 	}
 	for _, run := range changes.DropTallies {
 		delete(w.tallies, run)
