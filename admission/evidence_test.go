@@ -223,18 +223,18 @@ func TestPrune(t *testing.T) {
 	f.root("live", Policy{})
 	f.claim(Claim{ID: "lost"})
 	tooEarly := f.verify("").Head
-	f.admitMany("old-kid", 1100) // more than one step
+	f.admitMany("old-kid", 5100) // more than one step
 	must(f.Kill(ctx, "old"))
 	head := f.verify("").Head
 	f.clock.pass(time.Hour)
 	f.root("recent", Policy{})
 	must(f.Kill(ctx, "recent"))
 
-	if p := must(f.Operator().Prune(ctx, f.clock.in(-time.Minute))); p != (Pruned{Runs: 1, Records: 2203}) {
+	if p := must(f.Operator().Prune(ctx, f.clock.in(-time.Minute))); p != (Pruned{Runs: 1, Records: 10203}) {
 		t.Errorf("pruned %+v", p)
 	}
 	f = f.restart()
-	if v := f.verify(head); v.Pruned != 2203 || !mirrors(v) || server == "" && strings.Contains(contents(f.Paths().Events), "old") {
+	if v := f.verify(head); v.Pruned != 10203 || !mirrors(v) || server == "" && strings.Contains(contents(f.Paths().Events), "old") {
 		t.Errorf("%+v", v)
 	}
 	if got := f.kinds(EventFilter{}); got != "live:lease lost:lease recent:lease recent:kill :prune :prune" {
