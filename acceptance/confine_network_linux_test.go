@@ -63,7 +63,8 @@ func TestTheNetworkIsFreeUntilAPolicyListsDestinations(t *testing.T) {
 func TestTheProxyAdmitsListedHostsAndRecordsEachOnce(t *testing.T) {
 	r := newNetworkRig(t, harness.Unprivileged)
 	calls := r.call("get", r.named, "get", r.named, "get", "denied.test", "get", "denied.test", "tunnel", "other.test:443", "tcp", r.address)
-	r.OK(r.confined("--agent job --dest localhost,127.0.0.1,::1 --max-calls 1 --meter off", `[ "$HTTPS_PROXY" ] && `+calls+"; deadbolt admit ls")...).
+	script := `[ "$HTTPS_PROXY" ] && ` + calls + "; deadbolt admit ls" // which needs no --offline-tools
+	r.OK(r.confined("--agent job --dest localhost,127.0.0.1,::1 --max-calls 1", script)...).
 		StdoutHas("200\n200\n403\n403\nHTTP/1.1 403 Forbidden\nclosed\nconnected\n").
 		StderrIs("deadbolt: HTTP to denied.test is denied: it is not among the destinations of run job, which --dest lists\n" +
 			"deadbolt: HTTPS to other.test is denied: it is not among the destinations of run job, which --dest lists\n")
@@ -110,6 +111,19 @@ func TestEachRunOfANestBindsItsOwnConnections(t *testing.T) {
 	// The supervisor makes the connection to the gate too, which must still know who asks.
 	r.OK(r.confined("", inner("--tools a", `sh -c 'deadbolt admit a && ! deadbolt admit b && echo held'`))...).StdoutHas("held")
 	r.OK(r.confined("", inner("--dest a.test", `sh -c 'echo $HTTPS_PROXY'`))...).StdoutHas("http://127.0.0.1:")
+}
+
+func TestANestedConfinementKeepsFromTheOuterJobsSockets(t *testing.T) {
+	r := newNetworkRig(t, harness.Unprivileged)
+	inner := "deadbolt run --confine -- " + r.call("unix", "outer.sock", "listen", "inner.sock", "unix", "inner.sock")
+	r.Write("work/nested", inner+"; deadbolt run -- "+r.call("unix", "outer.sock"))
+	r.OK(r.confined("", r.call("listen", "outer.sock", "sh", "nested"))...).StdoutIs("listening\nEACCES\nlistening\nconnected\nconnected\n")
+}
+
+func TestTheMeterNeedsNoListing(t *testing.T) {
+	r := newNetworkRig(t, harness.Unprivileged)
+	script := `address=${ANTHROPIC_BASE_URL#http://}; ` + r.call("tcp", "${address%%/*}")
+	r.OK(r.confined("--dest= --meter on", script)...).StdoutIs("connected\n")
 }
 
 func TestWriteGrantsASocketButNotAFolderOfThem(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
 	"strings"
@@ -46,6 +47,12 @@ func callNetwork(verb, address string) (string, error) {
 		}
 		defer response.Body.Close()
 		return fmt.Sprint(response.StatusCode), nil
+	case "listen": // until the process ends
+		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+		return "listening", errors.Join(err, unix.Bind(fd, &unix.SockaddrUnix{Name: address}), unix.Listen(fd, 9))
+	case "sh":
+		output, err := exec.Command("sh", address).Output()
+		return strings.TrimSpace(string(output)), err
 	case "tunnel": // and hold it until the other end closes
 		signal.Ignore(unix.SIGTERM)
 		conn, err := net.Dial("tcp", proxy)

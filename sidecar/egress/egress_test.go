@@ -108,7 +108,8 @@ func TestRequestsAreCarriedOrRefused(t *testing.T) {
 	open := start(t.Context(), t, &Proxy{}, &listed{hosts: []string{"a.test", "127.0.0.1"}})
 	nameOnly := start(t.Context(), t, &Proxy{}, &listed{hosts: []string{"a.test"}})
 	for _, c := range []struct{ proxy, request, status, text string }{
-		{open, "POST http://a.test:P/x?a;b HTTP/1.0\nHost: b.test\nProxy-Authorization: x\nContent-Length: 2\n\nhi", "200", "<a.test:P /x?a;b hi []>"},
+		{open, "POST http://a.test:P/x?a;b HTTP/1.0\nHost: b.test\nContent-Length: 2\n\nhi", "200", "<a.test:P /x?a;b hi []>"},
+		{open, "GET http://a.test:P/ HTTP/1.0\nProxy-Authorization: x\n\n", "200", "[]>"},
 		{open, "GET http://A.Test.:P/ HTTP/1.0\n\n", "200", "<A.Test.:P /"},
 		{open, "GET http://[::ffff:127.0.0.1]:P/ HTTP/1.0\n\n", "200", "<"},
 		{open, "CONNECT a.test:P HTTP/1.1\n\nGET /early HTTP/1.0\n\n", "200", "/early"},
@@ -173,7 +174,8 @@ func TestTheUsersOwnProxyCarriesWhatIsAdmitted(t *testing.T) {
 func TestInternalAddresses(t *testing.T) {
 	t.Parallel()
 	for want, addresses := range map[bool]string{
-		true:  "127.0.0.2 ::1 0.0.0.0 0.1.2.3 :: 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 fe80::1 fd00::1 100.64.0.1 224.0.0.1 64:ff9b::a00:1",
+		true: "127.0.0.2 ::1 0.0.0.0 0.1.2.3 :: 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 " +
+			"fe80::1 fd00::1 100.64.0.1 224.0.0.1 64:ff9b::a00:1",
 		false: "203.0.113.1 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::cb00:7101",
 	} {
 		for address := range strings.FieldsSeq(addresses) {

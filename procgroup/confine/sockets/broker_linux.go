@@ -37,6 +37,8 @@ type Policy interface {
 // A Broker makes a tree's connections. Set its fields before any call comes.
 type Broker struct {
 	Policy Policy
+	// Specs returns all that confine a process or thread.
+	Specs func(pid int) []*confine.Spec
 	// User, if set, is the tree's. The broker makes each call as that user.
 	User *syscall.Credential
 	// Proxy is a TCP listener that the tree may always reach, and that learns who connects from [Broker.Caller].
@@ -59,7 +61,7 @@ func (b *Broker) Trap(trap func(syscall int, handler confine.Handler, tests ...c
 	_, unixErr := unixSockets(0)
 	_, tcpErr := inetSockets(unix.AF_INET, unix.IPPROTO_TCP, 1)
 	if unixErr != nil || tcpErr != nil {
-		return fmt.Errorf("the kernel does not list its sockets, which takes its modules unix_diag and tcp_diag: %w", errors.Join(unixErr, tcpErr))
+		return fmt.Errorf("the kernel lists no sockets; it needs the modules unix_diag and tcp_diag: %w", errors.Join(unixErr, tcpErr))
 	}
 	trap(unix.SYS_BIND, b.adopt)
 	trap(unix.SYS_LISTEN, b.adopt)
@@ -75,7 +77,7 @@ func (b *Broker) Trap(trap func(syscall int, handler confine.Handler, tests ...c
 func (b *Broker) adopt(r *confine.Request) {
 	fd, err := r.Descriptor(int(int32(r.Args[0])))
 	if err == nil {
-		b.own.add(fd)
+		b.own.add(fd, b.Specs(r.Thread))
 		unix.Close(fd)
 	}
 	_ = r.Continue() // or it is gone

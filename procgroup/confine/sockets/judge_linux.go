@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
 
 const dnsPort = 53
@@ -27,7 +29,7 @@ func (c *call) judge(address []byte) (destination, error) {
 		return destination{}, unix.EINVAL
 	}
 	if c.kind == unix.SOCK_DGRAM {
-		c.own.add(c.fd) // the call may give it an address, to which the answer comes
+		c.own.add(c.fd, c.Specs(c.Thread)) // the call may give it an address, to which the answer comes
 	}
 	internet := c.family == unix.AF_INET || c.family == unix.AF_INET6
 	family := int(native.Uint16(address))
@@ -71,7 +73,7 @@ func (c *call) judgeInternet(address, ip []byte) (destination, error) {
 	local, listened := to.Addr().IsLoopback(), false
 	if local {
 		var own bool
-		own, listened = c.listeners(c.protocol, to)
+		own, listened = c.listeners(c.Thread, c.protocol, to)
 		if own {
 			return allowed, nil
 		}
@@ -82,7 +84,7 @@ func (c *call) judgeInternet(address, ip []byte) (destination, error) {
 		return allowed, err
 	case local && !listened && to.Port() != dnsPort: // no refusal: it waits for its server, or tries ::1 first
 		return destination{}, unix.ECONNREFUSED
-	case !local && c.owns(c.protocol, to):
+	case !local && c.owns(c.Thread, c.protocol, to):
 		return allowed, nil
 	case c.Policy.Admit(who, protocol, to) != nil:
 		return destination{}, unix.EACCES
@@ -90,15 +92,17 @@ func (c *call) judgeInternet(address, ip []byte) (destination, error) {
 	return allowed, nil
 }
 
-var protocolNames = map[int]string{unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_ICMP: "icmp", unix.IPPROTO_ICMPV6: "icmp"}
-
-// Owns reports whether a TCP connection to an address would reach one of the tree's own listeners.
-func (b *Broker) Owns(to netip.AddrPort) bool {
-	return b.owns(unix.IPPROTO_TCP, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+var protocolNames = map[int]string{
+	unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_ICMP: "icmp", unix.IPPROTO_ICMPV6: "icmp",
 }
 
-func (b *Broker) owns(protocol int, to netip.AddrPort) bool {
-	own, _ := b.listeners(protocol, to)
+// Owns reports whether a process's TCP connection to an address would reach a listener of its own tree.
+func (b *Broker) Owns(pid int, to netip.AddrPort) bool {
+	return b.owns(pid, unix.IPPROTO_TCP, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+}
+
+func (b *Broker) owns(pid, protocol int, to netip.AddrPort) bool {
+	own, _ := b.listeners(pid, protocol, to)
 	if !own || to.Addr().IsLoopback() {
 		return own
 	}
@@ -110,7 +114,7 @@ func (b *Broker) owns(protocol int, to netip.AddrPort) bool {
 }
 
 // listeners reports whether any socket receives at an address of this machine, and whether all that do are the tree's.
-func (b *Broker) listeners(protocol int, to netip.AddrPort) (own, listened bool) {
+func (b *Broker) listeners(pid, protocol int, to netip.AddrPort) (own, listened bool) {
 	// Docker redirects this port, so what listens there need not be what answers.
 	if to.Port() == dnsPort || to.Port() == 0 || protocol != unix.IPPROTO_TCP && protocol != unix.IPPROTO_UDP {
 		return false, false
@@ -124,7 +128,7 @@ func (b *Broker) listeners(protocol int, to netip.AddrPort) (own, listened bool)
 			if !s.receives(to) {
 				continue
 			}
-			if !b.own.has(s.cookie) {
+			if !b.own.has(s.cookie, b.Specs(pid)) {
 				return false, true
 			}
 			listened = true
@@ -161,8 +165,12 @@ func (c *call) judgeUnix(address []byte) (to destination, err error) {
 	if err != nil {
 		return to, err
 	}
+	alias, specs := c.Policy.Introduce(who, name), c.Specs(c.Thread)
+	if alias != "" { // a nested run's supervisor is less confined than its job, and learns who calls
+		specs = nil
+	}
 	if !c.Policy.Grants(who, name) {
-		own, listened := c.unixListeners(matches)
+		own, listened := c.unixListeners(matches, specs)
 		// No listener of a file may mean one in another network namespace.
 		if !own && (listened || address[2] != 0) {
 			c.Policy.Refused(who, name)
@@ -174,7 +182,6 @@ func (c *call) judgeUnix(address []byte) (to destination, err error) {
 		}
 	}
 	// This fails for a socket that has a name already, which its maker could have chosen to deceive.
-	alias := c.Policy.Introduce(who, name)
 	if alias != "" && c.kind == unix.SOCK_STREAM {
 		err = unix.Bind(c.fd, &unix.SockaddrUnix{Name: alias})
 	}
@@ -182,7 +189,7 @@ func (c *call) judgeUnix(address []byte) (to destination, err error) {
 }
 
 // unixListeners is like listeners, for the Unix sockets that match.
-func (b *Broker) unixListeners(matches func(unixSocket) bool) (own, listened bool) {
+func (b *Broker) unixListeners(matches func(unixSocket) bool, specs []*confine.Spec) (own, listened bool) {
 	sockets, err := unixSockets(anyState)
 	if err != nil {
 		return false, true
@@ -192,7 +199,7 @@ func (b *Broker) unixListeners(matches func(unixSocket) bool) (own, listened boo
 		if accepted || !matches(s) {
 			continue
 		}
-		if !b.own.has(s.cookie) {
+		if !b.own.has(s.cookie, specs) {
 			return false, true
 		}
 		listened = true

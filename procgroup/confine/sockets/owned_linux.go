@@ -2,9 +2,12 @@ package sockets
 
 import (
 	"maps"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
 
 // recent is how many of the latest sockets are kept although the kernel does not
@@ -14,12 +17,17 @@ const recent = 4096
 // owned is the set of sockets that the tree has given an address.
 type owned struct {
 	mu      sync.Mutex
-	cookies map[uint64]int // to the count of additions at the time
+	cookies map[uint64]owner
 	added   int
 	kept    int // at the last sweep
 }
 
-func (o *owned) add(fd int) {
+type owner struct {
+	specs []*confine.Spec // that confine it
+	added int             // the count of additions at the time
+}
+
+func (o *owned) add(fd int, specs []*confine.Spec) {
 	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
 	if err != nil { // it is no socket
 		return
@@ -27,19 +35,26 @@ func (o *owned) add(fd int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.cookies == nil {
-		o.cookies = map[uint64]int{}
+		o.cookies = map[uint64]owner{}
 	}
 	o.added++
-	o.cookies[cookie] = o.added
+	first, known := o.cookies[cookie]
+	if known {
+		specs = first.specs
+	}
+	o.cookies[cookie] = owner{specs, o.added}
 	if len(o.cookies) > 2*max(o.kept, recent) {
 		o.sweep()
 	}
 }
 
-func (o *owned) has(cookie uint64) bool {
+// has reports whether a socket's owner is confined by all of specs. One that is less
+// confined could do for a nested run what that may not.
+func (o *owned) has(cookie uint64, specs []*confine.Spec) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.cookies[cookie] != 0
+	owner, known := o.cookies[cookie]
+	return known && !slices.ContainsFunc(specs, func(spec *confine.Spec) bool { return !slices.Contains(owner.specs, spec) })
 }
 
 // sweep forgets the sockets that have been closed. One that cannot be listed cannot be reached either.
@@ -57,6 +72,6 @@ func (o *owned) sweep() {
 			}
 		}
 	}
-	maps.DeleteFunc(o.cookies, func(cookie uint64, at int) bool { return !open[cookie] && at <= o.added-recent })
+	maps.DeleteFunc(o.cookies, func(cookie uint64, w owner) bool { return !open[cookie] && w.added <= o.added-recent })
 	o.kept = len(o.cookies)
 }

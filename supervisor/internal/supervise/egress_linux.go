@@ -62,7 +62,7 @@ func (n *network) open() (task, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.broker.Policy, n.broker.User = n, n.Exec.User
+	n.broker.Policy, n.broker.Specs, n.broker.User = n, n.confinementsOf, n.Exec.User
 	for _, c := range append(above, registry.Candidate{Socket: n.entry.GateSocket()}) {
 		folder, err := filepath.EvalSymlinks(filepath.Dir(c.Socket))
 		if err == nil {
@@ -193,6 +193,6 @@ func (c proxyClient) AwaitEnd(ctx context.Context) {
 	<-ctx.Done()
 }
 
-func (c proxyClient) Owns(to netip.AddrPort) bool { return c.broker.Owns(to) }
+func (c proxyClient) Owns(to netip.AddrPort) bool { return c.broker.Owns(c.who.PID, to) }
 
 func (c proxyClient) Tell(why string) { c.tell(c.who, why) }
