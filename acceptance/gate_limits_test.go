@@ -37,6 +37,7 @@ func TestEveryPolicyFieldIsServed(t *testing.T) {
 	want := admission.Policy{
 		Tools: []string{"Create Share", "搜索"}, Dest: []string{"a.test"}, OfflineTools: []string{"搜索"}, Irreversible: []string{"Create *"},
 		SpendCap: new(admission.Dollar), MaxCalls: new(int64(3)), Prices: map[string]admission.Money{"搜索": 1},
+		Deny: []string{"git push"}, Ask: []string{"send(to=*)"}, CommandCheck: "hook", Record: true,
 	}
 	for field, value := range reflect.ValueOf(want).Fields() {
 		if value.IsZero() {

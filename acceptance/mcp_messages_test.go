@@ -107,6 +107,7 @@ func TestMCPUnknownHostsPassWithoutADestinationList(t *testing.T) {
 
 func TestMCPBrokenResponseEndsTheServersWait(t *testing.T) {
 	c := newRig(t).mcpProxy("--tools echo", mcpMirror...)
+	c.passes(mcpCall("1", "echo", "{}")) // a server that has not started waits for nothing
 	c.send(`{"jsonrpc":"2.0","id":5,"result":{"a":1,"a":2}}`)
 	codes := map[string]int{}
 	for range 2 {

@@ -34,6 +34,7 @@ type guard struct {
 	supervisor procgroup.Identity
 	link       *launch.Link
 	updates    chan<- protocol.Update
+	seen       []procgroup.Identity // the descendants of a supervisor that we killed
 
 	// What the supervisor has told us, and what we have told it.
 	until    protocol.Deadline
@@ -99,8 +100,19 @@ func (g *guard) launch(catching <-chan struct{}) (err error) {
 func (g *guard) send(o protocol.Order) {
 	_ = g.link.SetWriteDeadline(time.Now().Add(longestSilence))
 	if g.link.Send(o) != nil {
-		_ = g.supervisor.Signal(syscall.SIGKILL) // it may be gone already
+		g.killSupervisor()
 	}
+}
+
+// killSupervisor ends a supervisor that does not answer. If its orphans will not
+// come to us, they are noted first: it may have frozen before it could tell of them.
+func (g *guard) killSupervisor() {
+	if !g.heir.Collects() {
+		tree := procgroup.Find(g.plan.Entry(g.supervisor).Tree)
+		_, _ = tree.Processes() // any that is missed may still be known from the registry
+		g.seen = append(g.seen, tree.Handle().Seen...)
+	}
+	_ = g.supervisor.Signal(syscall.SIGKILL) // it may be gone already
 }
 
 // watch returns when the supervisor has exited or been killed.
@@ -133,7 +145,7 @@ func (g *guard) watch(orders <-chan protocol.Order) {
 		case <-pings.C:
 			unanswered++
 			if unanswered > missedPings {
-				_ = g.supervisor.Signal(syscall.SIGKILL) // the link then ends
+				g.killSupervisor() // the link then ends
 			} else if !g.done {
 				g.send(protocol.Order{Ping: true})
 			}

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
@@ -26,6 +27,7 @@ func (g *guard) takeOver() {
 
 	rec := recorder.Open(p, entry)
 	defer rec.Close()
+	entry.Tree.Seen = slices.Concat(entry.Tree.Seen, g.seen)
 	tree := g.heir.Inherit(g.supervisor, entry.Tree)
 	report := p.NewReport()
 	if g.stopped != nil { // only the clean-up commands were left, and may have run
