@@ -59,6 +59,31 @@ func TestInteropConfineNightlyJob(t *testing.T) {
 	}
 }
 
+func TestInteropConfineClaudeResumesWithItsLoginInANestedRun(t *testing.T) {
+	needConfinement(t)
+	w := newAgentWorld(t, "claude")
+	w.Mkdir("work")
+	w.Unsetenv("ANTHROPIC_API_KEY")
+	w.Write("home/.claude/.credentials.json",
+		`{"claudeAiOauth":{"accessToken":"made-up","refreshToken":"made-up","expiresAt":4102444800000,"scopes":["user:inference"]}}`)
+	run := []string{w.Bin, "run", "--confine", "--cwd", "work", "--", "sh", "-c"}
+	agent := "claude " + strings.Join(w.flags, " ")
+	w.startCommand(w.shellCalls("touch first"), append(run, agent)).Wait().Exits(0)
+	// The model goes on to its second call only if it is sent the result of the first.
+	r := w.startCommand(w.shellCalls("touch again", "touch second"), append(run, "deadbolt run --tools Bash -- "+agent+" --continue")).Wait()
+	r.Exits(0).StderrHas("is gated").Check(w.Exists("work/second") && !w.Exists("work/again"), "the session was not resumed")
+}
+
+func TestInteropConfineTellsThatCodexCannotSandboxItself(t *testing.T) {
+	needConfinement(t)
+	w := newAgentWorld(t, "codex")
+	w.Mkdir("work")
+	w.flags = slices.Clone(w.flags)
+	w.flags[slices.Index(w.flags, "-s")+1] = "workspace-write"
+	r := w.start(w.shellCalls("touch marker"), []string{"--confine", "--cwd", "work"}).Wait().StderrHas("give it -s danger-full-access")
+	r.Check(!w.Exists("work/marker"), "its sandbox works now, so the warning is wrong")
+}
+
 func TestInteropConfineBuildsAndTests(t *testing.T) {
 	t.Parallel()
 	python, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output() // past any shim

@@ -29,6 +29,9 @@ func (c *Config) checkConfinement() error {
 
 // confine adds the confinement to p, whose command is otherwise complete.
 func (c *Config) confine(p *protocol.Plan) error {
+	if p.Agents != nil && (c.Confine || confine.Inside()) {
+		p.Agents.Root = agents.ConfinedRoot(p.Exec.Env, c.Dir)
+	}
 	if !c.Confine {
 		return nil
 	}
@@ -97,11 +100,10 @@ func (c *Config) confineAgents(p *protocol.Plan, job *places.Job) (settings []st
 		}
 		p.Exec.Env, job.Own = protocol.SetEnv(p.Exec.Env, variables...), append(job.Own, state.Dir)
 	}
-	if p.Agents != nil {
-		p.Agents.Confine()
-		if os.MkdirAll(p.Agents.Root, 0o700) == nil { // else an agent that lacks the hook is stopped, with the cause
-			job.Needed = append(job.Needed, p.Agents.Root)
-		}
+	// A nested run may need it too. Without it, an agent that lacks the hook is stopped, with the cause.
+	root := agents.ConfinedRoot(job.Env, c.Dir)
+	if (p.Agents != nil || len(job.Own) > 0) && os.MkdirAll(root, 0o700) == nil {
+		job.Needed = append(job.Needed, root)
 	}
 	return settings, nil
 }

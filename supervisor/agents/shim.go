@@ -84,6 +84,9 @@ func RunShim(args []string, route Router) int {
 	}
 	_ = s.Sync() // the job may just have written the agent's settings; a failure is reported at the run's end
 	p := procgroup.Program{Args: append([]string{file}, args[3:]...), Env: os.Environ()}
+	if host == hook.Codex {
+		s.warnOfCodexSandbox(launchOf(p))
+	}
 	var err error
 	if s.Meter != nil {
 		p, err = s.redirect(host, p, route)

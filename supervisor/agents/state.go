@@ -2,10 +2,12 @@ package agents
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 )
 
@@ -72,11 +74,19 @@ func (s State) Confine(env []string, temp string) (variables []string, err error
 	return append(variables, claudeHomeVariable+"="+s.Dir), err
 }
 
-// Confine moves the setup to a root that only confined runs share, since they can write
-// to it. Its Sync must then be confined too, or it would carry a job's files anywhere.
-func (s *Setup) Confine() {
-	const confined = rootName + "-confined"
-	if filepath.Base(filepath.Dir(s.Root)) != confined {
-		s.Root = filepath.Join(filepath.Dir(s.Root), confined, rootName)
+// ConfinedRoot returns the [Setup.Root] that only confined runs share, since they can write
+// to it. Their Sync must be confined too, or it would carry a job's files anywhere.
+func ConfinedRoot(env []string, dir string) string {
+	return filepath.Join(launch{env: env, dir: dir}.home("XDG_STATE_HOME", ".local", "state"), rootName+"-confined", rootName)
+}
+
+// warnOfCodexSandbox speaks up if Codex is about to use a sandbox of its own in a confined
+// tree. That cannot start, so each command would fail while Codex still exits 0.
+// It is not switched off here, as it may be all that keeps the job from the network.
+func (s *Setup) warnOfCodexSandbox(l launch) {
+	const off = "danger-full-access"
+	if confine.Inside() && l.isSession(hook.Codex) && l.flag("--yolo", "--dangerously-bypass-approvals-and-sandbox") == "" &&
+		!strings.Contains(strings.Join(l.args, " ")+readSmall(filepath.Join(s.CodexHome, codexConfig)), off) {
+		fmt.Fprintln(os.Stderr, "deadbolt: Codex's own sandbox cannot start under --confine, so its commands will fail: give it -s "+off)
 	}
 }
