@@ -96,7 +96,8 @@ func TestInteropConfineBuildsAndTests(t *testing.T) {
 			git clone -q . "$TMPDIR/clone"; tar cf - code | tar xpf - -C "$TMPDIR"; cp -a code copy`,
 		"go": `go mod init example.test 2>/dev/null
 			echo 'package main; func main() {}' >main.go
-			echo 'package main; import ("os"; "testing"); func TestA(t *testing.T) { if os.Chmod(t.TempDir(), 0o755) != nil { t.Fail() } }' >a_test.go
+			echo 'package main; import ("os"; "testing")
+				func TestA(t *testing.T) { if os.Chmod(t.TempDir(), 0o755) != nil { t.Fail() } }' >a_test.go
 			go build -o program .; ./program; go test -vet=off .`,
 		"npm": `mkdir dep; echo '{"name":"dep","version":"1.0.0","bin":{"dep":"run.js"}}' >dep/package.json
 			printf '#!/usr/bin/env node\nconsole.log("ran")' >dep/run.js

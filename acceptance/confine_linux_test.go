@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -49,7 +51,8 @@ func TestConfineFlagsMoveTheLimits(t *testing.T) {
 		c.Write("home/.aws/credentials", "login\n")
 		c.Write("work/.env", "secret\n")
 		c.Write("work/src/a", "a\n")
-		c.confined("", `touch new; cat ../outside/file; ls / ~; no cat ~/.aws/credentials; no touch ~/new; echo x >/dev/null`).Exits(0).StderrIs("")
+		c.confined("", `touch new; cat ../outside/file; ls / ~; no cat ~/.aws/credentials
+			no touch ~/new; echo x >/dev/null`).Exits(0).StderrIs("")
 		c.confined("--write outside", `echo more >>../outside/file; mv new ../outside/; no cat ~/.ssh/key`).Exits(0)
 		c.confined("--write outside/file", `echo more >>../outside/file; no touch ../outside/other`).Exits(0)
 		c.confined("--read home/.aws", `cat ~/.aws/credentials; no touch ~/.aws/credentials; no cat ~/.ssh/key`).Exits(0)
@@ -58,7 +61,8 @@ func TestConfineFlagsMoveTheLimits(t *testing.T) {
 		c.confined("--hide state/deadbolt.db", `no cat ../state/deadbolt.db-wal`).Exits(0)
 		c.confined("--hide work/.env", `no cat .env; no mv .env src/; no rm .env; touch src/b`).Exits(0).StderrHas("nothing directly in it")
 		c.confined("--read-only --write work/src", `cat .env; no touch x; no chmod 644 .env; touch src/c`).Exits(0)
-		c.Write("job.toml", "confine = true\nwrite = ['outside']\nread-only = true\ncwd = 'work'\ncommand = 'touch ../outside/job && ! touch job'")
+		c.Write("job.toml", "confine = true\nwrite = ['outside']\nread-only = true\ncwd = 'work'\n"+
+			"command = 'touch ../outside/job && ! touch job'")
 		c.OK("run", "-f", "job.toml")
 	})
 }
@@ -170,7 +174,8 @@ func TestConfineAsAnotherUser(t *testing.T) {
 	c.Unsetenv("TMPDIR")
 	c.Write("work/roots", "")
 	c.Sh(`chown 65534 work && chmod 755 outside && chown 65534 outside/file`).Exits(0)
-	c.confined("--user 65534", shellWords(c.Play(chores))+`; no chmod 666 roots; no touch ../outside/file; deadbolt admit read || [ $? = 1 ]`).Exits(0)
+	c.confined("--user 65534", shellWords(c.Play(chores))+`; no chmod 666 roots
+		no touch ../outside/file; deadbolt admit read || [ $? = 1 ]`).Exits(0)
 }
 
 func TestConfineHoldsHealthChecksAndRestarts(t *testing.T) {
@@ -193,8 +198,10 @@ func TestConfineKeepsTheGateAndNestedRunsOnlyNarrow(t *testing.T) {
 		c.OK("run", "--detach", "--agent", "other", "--", "sleep", "60")
 		c.confined("--tools read,write", `deadbolt admit read; no deadbolt admit rm; no deadbolt kill other; no deadbolt pause other; touch top
 			deadbolt run --tools read --on-stop 'touch stopped' -- sh -c 'deadbolt admit read && ! deadbolt admit write && ! touch ../outside/x'
-			deadbolt run --confine --write ../outside --read ~/.ssh -- sh -c '! touch ../outside/x && ! chmod 666 ../outside/file && ! cat ~/.ssh/key'
-			deadbolt run --confine --cwd sub -- sh -c 'touch a && chmod 600 a && ! touch ../b && ! chmod 600 ../top && ! kill -0 $PPID && deadbolt admit read'
+			deadbolt run --confine --write ../outside --read ~/.ssh -- sh -c '! touch ../outside/x &&
+				! chmod 666 ../outside/file && ! cat ~/.ssh/key'
+			deadbolt run --confine --cwd sub -- sh -c 'touch a && chmod 600 a && ! touch ../b && ! chmod 600 ../top &&
+				! kill -0 $PPID && deadbolt admit read'
 			test -e stopped; chmod 600 top`).Exits(0)
 		// A confined run inside a free one holds as well.
 		c.OK(append([]string{"run", "--tools", "read", "--", "deadbolt"},
@@ -227,7 +234,9 @@ func TestConfineReportsWhatWouldRunOutsideAndWhatWasAllowed(t *testing.T) {
 	r := c.confined("--agent job --report report.json", `printf '[core]\n\tfsmonitor = x\n' >>.git/config; rm .git/hooks/old
 		echo x >.git/hooks/new; echo '{"hooks":{}}' >~/.claude/settings.json; exit 3`).Exits(3).StderrHas("review", "--write PATH", "~/.ssh")
 	report, err := outcome.DecodeReport([]byte(c.Read("report.json")))
-	want := []string{c.Path("home/.claude/settings.json"), c.Path("work/.git/config"), c.Path("work/.git/hooks/new"), c.Path("work/.git/hooks/old")}
+	want := []string{
+		c.Path("home/.claude/settings.json"), c.Path("work/.git/config"), c.Path("work/.git/hooks/new"), c.Path("work/.git/hooks/old"),
+	}
 	r.Check(err == nil && slices.Equal(report.Changed, want), "the report lists %q: %v", report.Changed, err)
 	r.Check(slices.Contains(report.Confinement.Writable, c.Path("work")), "the report allows %v", report.Confinement)
 	c.OK("report").StdoutHas("NEEDS ATTENTION\n* job: review")
@@ -252,6 +261,27 @@ func TestConfineTrustsNoFileThatAnEarlierJobCouldWrite(t *testing.T) {
 	// What a job leaves in an agent's stand-in home is saved back with no more rights than it had.
 	c.confined("--tools read", `echo x >"$GEMINI_CLI_HOME/.profile"`).Exits(0)
 	c.OK("run", "--tools", "read", "--", "true").Check(!c.Exists("home/.profile"), "the job's file reached the home")
+}
+
+func TestConfineTidiesUpHoweverTheRunEnds(t *testing.T) {
+	c := newCell(t, harness.Unprivileged)
+	for _, id := range []string{"killed", "lost"} {
+		c.OK(c.args("--detach --deny sudo --agent "+id, `echo $$ >.envrc; echo $PPID "$TMPDIR" >`+id+`; sleep 60`)...)
+		pid, temp, _ := strings.Cut(c.Await("work/"+id), " ")
+		if id == "killed" {
+			c.OK("kill", id)
+		} else {
+			number, _ := strconv.Atoi(pid)
+			supervisor, err := procgroup.Identify(number)
+			if err := errors.Join(err, supervisor.Signal(unix.SIGKILL)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		c.Run("wait", id).Exits(137)
+		harness.Until(t, "the temporary folder to go", func() bool { return !c.Exists(temp) })
+		r := c.OK("show", id).StdoutHas("WARNING", ".envrc")
+		r.Check(!strings.Contains(r.Stdout, "not in its own home"), "the agents' state was not saved")
+	}
 }
 
 func TestConfineAnMCPServer(t *testing.T) {

@@ -69,7 +69,8 @@ func benchConfinedLaunch(b *B) {
 			func() time.Duration { return b.Time(w.program(peer...)) })
 	}
 	const measure = "run --confine -- true"
-	compare(Row{Measure: measure, Peer: "run -- true", Target: AtMostTimes(1.7)}, 200, w.confined("true"), []string{w.Bin, "run", "--", "true"})
+	compare(Row{Measure: measure, Peer: "run -- true", Target: AtMostTimes(1.7)}, 200,
+		w.confined("true"), []string{w.Bin, "run", "--", "true"})
 	gated := []string{w.Bin, "run", "--tools", "Bash"}
 	compare(Row{Measure: "… with --tools, and so the agents' hooks", Peer: "without --confine", Target: AtMostTimes(1.7)}, 100,
 		append(slices.Clone(gated), "--confine", "--", "true"), append(gated, "--", "true"))
@@ -141,7 +142,8 @@ func benchConfinedNPM(b *B) {
 		w.Write("work/"+name, string(text))
 	}
 	w.Setenv("npm_config_cache", w.Path("home/.npm"))
-	b.compareWork(w, Row{Measure: fmt.Sprintf("npm ci of %d packages from a local registry, confined", packages), Target: AtMostTimes(1.15)}, 4,
+	measure := fmt.Sprintf("npm ci of %d packages from a local registry, confined", packages)
+	b.compareWork(w, Row{Measure: measure, Target: AtMostTimes(1.15)}, 4,
 		[]string{"npm", "ci", "--silent", "--no-audit", "--no-fund", "--no-update-notifier", "--registry", registry.URL},
 		"home/.npm", "work/node_modules")
 }
