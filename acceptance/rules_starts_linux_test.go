@@ -95,7 +95,7 @@ var starter = harness.NewRole("starter", func(args []string) int {
 })
 
 func TestStartsRuleHoldsHoweverAProgramIsReached(t *testing.T) {
-	under(t, []setting{{"root", "cgroup"}, {"user", "subreaper"}}, func(t *testing.T, r rig) {
+	under(t, []setting{{"root", "cgroup"}, {"user", "subreaper"}}, func(_ *testing.T, r rig) {
 		r.shipper()
 		r.Script("script", "ship it")
 		r.Sh(`echo "#!$PWD/bin/ship it" >nested; chmod +x nested`).Exits(0)
@@ -212,7 +212,7 @@ func TestStartsOneApprovalServesOneCommand(t *testing.T) {
 }
 
 func TestStartsHeldThroughSignalsAndAPause(t *testing.T) {
-	under(t, eachContainment, func(t *testing.T, r rig) {
+	under(t, eachContainment, func(_ *testing.T, r rig) {
 		r.shipper()
 		script := "ship it & " + shellWords(r.Play(starter, "signalled", "bin/ship", "it", "too")) + "; wait"
 		job := r.Start(r.ruled("--ask", "ship it", script)...)

@@ -101,7 +101,7 @@ func (s *Setup) DropHook(env []string) {
 }
 
 // meterVariables is the meter's part of [Setup.Variables].
-func (s *Setup) meterVariables(job launch) (variables []string) {
+func (s *Setup) meterVariables() (variables []string) {
 	if s.Meter == nil {
 		return nil
 	}

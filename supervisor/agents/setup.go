@@ -115,7 +115,7 @@ func (s *Setup) Home(host hook.Host) string { return filepath.Join(s.Dir(), stri
 func (s *Setup) Variables(env []string) []string {
 	job := launch{env: env}
 	plugins := slices.DeleteFunc(filepath.SplitList(job.getenv(claudePluginsVariable)), isOurs)
-	variables := s.meterVariables(job)
+	variables := s.meterVariables()
 	if len(s.Shims) > 0 {
 		variables = append(variables, "PATH="+s.shimDir()+":"+job.getenv("PATH"))
 	}
