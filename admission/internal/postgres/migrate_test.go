@@ -125,9 +125,11 @@ func TestConcurrentOpenersMigrateOnce(t *testing.T) {
 }
 
 func TestMigrationLocksNoRoleOut(t *testing.T) {
+	release(t)
+	migrations = nil // as the first release has it
 	old, u := oldStore(t, store.Forever)
 	guest := u.User.Username() + "_guest"
-	value(t, mustOpen(t, as(u, "postgres")), strings.ReplaceAll(`DROP TABLE deadbolt.migrations;CREATE ROLE guest LOGIN;
+	value(t, mustOpen(t, as(u, "postgres")), strings.ReplaceAll(`DROP TABLE IF EXISTS deadbolt.migrations;CREATE ROLE guest LOGIN;
 		GRANT USAGE ON SCHEMA deadbolt TO guest;GRANT ALL ON ALL SEQUENCES IN SCHEMA deadbolt TO guest;
 		GRANT SELECT,INSERT,UPDATE,DELETE ON ALL TABLES IN SCHEMA deadbolt TO guest`, "guest", guest))
 	release(t, additive)
