@@ -161,6 +161,9 @@ func TestInboxShowsAnAgentsTextAsText(t *testing.T) {
 	id, _ := in.denied("/admit", `{"agent_id":"job","tool":"send","dest":"a\t`+hostile+`","arguments":{"`+hostile+`":"é`+hostile+`"}}`)
 	in.OK("pending", id).StdoutHas(`"` + hostile + `": "é` + hostile + `"`)
 	for _, args := range [][]string{{"pending"}, {"pending", "--json"}, {"pending", id}, {"pending", id, "--json"}, {"report"}, {"report", "--json"}} {
+		if args[0] == "report" { // to which a call that waits is no denial
+			in.OK("deny", "--request", id)
+		}
 		r := in.OK(args...)
 		text := strings.ReplaceAll(r.Stdout, "\n", "")
 		r.Check(admission.Printable(text) == text && strings.Contains(text, `\u202e`), "want printable text")

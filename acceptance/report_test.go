@@ -42,12 +42,12 @@ func TestReportTellsOfANight(t *testing.T) {
 	victim.Wait().Exits(137)
 
 	d, findings := reportFindings(w)
-	if findings != "waiting job, stopped victim, failed messy, leftovers messy" || d.Runs[0].ID != "job" || d.Waiting[0].ID != id {
+	if findings != "waiting job, failed messy, blocked victim, leftovers messy" || d.Runs[0].ID != "job" || d.Waiting[0].ID != id {
 		t.Fatalf("got the findings %q in %+v", findings, d)
 	}
 	r := w.OK("report").StdoutHas(
-		"* job: send waits for approval: 'deadbolt pending "+id+"'\n* victim: killed; stopped 1 process; last call allowed: fetch, ",
-		"* messy: exited with status 3", "* messy: left 1 process behind", "killed (137)", "1 (fetch 1)")
+		"* job: send waits for approval: 'deadbolt pending "+id+"'\n", "* victim: had 4 calls denied: fetch ×3 (",
+		"* messy: exited with status 3", "* messy: left 1 process behind", "killed  ", "1 (fetch 1)")
 	_, denials, _ := strings.Cut(r.Stdout, "WHY\n")
 	r.Check(strings.HasPrefix(strings.Join(strings.Fields(denials), " "), "3 victim fetch the destination is not among those of run victim; last to d.test "), "want the commonest denial first")
 
@@ -81,11 +81,11 @@ func TestReportCoversItsWindowAndFitsAScreen(t *testing.T) {
 			t.Errorf("--since %s: want the old run listed: %v", since, want)
 		}
 	}
-	w.OK("report", "old").StdoutHas("1 run: ", "lease_expired")
+	w.OK("report", "old").StdoutHas("1 run: ", "lease expired")
 	r := w.OK("report")
-	r.Check(strings.Count(r.Stdout, "\n") < 40 && strings.Count(r.Stdout, "--all shows them") == 3, "want one screen")
+	r.Check(strings.Count(r.Stdout, "\n") < 40 && strings.Count(r.Stdout, "--all shows them") == 2, "want one screen")
 	r = w.OK("report", "--all")
-	r.Check(strings.Count(r.Stdout, "run-44") >= 3 && strings.Count(r.Stdout, "\n") > 3*runs && !strings.Contains(r.Stdout, "--all"), "want everything")
+	r.Check(strings.Count(r.Stdout, "run-44") >= 2 && strings.Count(r.Stdout, "\n") > 2*runs && !strings.Contains(r.Stdout, "--all"), "want everything")
 }
 
 func TestReportPutsALostRunFirst(t *testing.T) {

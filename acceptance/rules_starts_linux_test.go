@@ -224,7 +224,7 @@ func TestStartsHeldThroughSignalsAndAPause(t *testing.T) {
 		r.OK("resume", "job")
 		job.Wait().Exits(0)
 		r.shipped("it", "it")
-		r.records(evidence.Decision, 4+2) // each is asked, awaited and allowed
+		r.records(evidence.Decision, 4) // each is asked and allowed
 	})
 }
 

@@ -242,7 +242,7 @@ func (t *txn) admit(req *attempt) (Decision, verdict, error) {
 			t.announce(run)
 		}
 	}
-	err = t.recordDecision(run, req, v)
+	err = t.recordAsked(run, req, v, q)
 	if v.askable && q != nil {
 		t.ask(run, req, v.cost, q, &d)
 	}

@@ -26,11 +26,22 @@ func (g *Gate) Await(ctx context.Context, req Request, asked func(Decision)) (De
 
 // Await is [Gate.Await] on the Caller's terms.
 func (c Caller) Await(ctx context.Context, req Request, asked func(Decision)) (Decision, error) {
+	return c.await(ctx, c.prepare(req), asked)
+}
+
+// Hold is Await for a call that Admit has just denied, which it does not count a second time.
+func (c Caller) Hold(ctx context.Context, req Request) (Decision, error) {
 	a := c.prepare(req)
+	a.repeated = true
+	return c.await(ctx, a, nil)
+}
+
+func (c Caller) await(ctx context.Context, a *attempt, asked func(Decision)) (Decision, error) {
 	d, err := c.gate.admit(ctx, a)
 	if err != nil || !d.Waiting() {
 		return d, err
 	}
+	a.waited = true
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	notices, _ := c.gate.Supervision().Watch(ctx, a.Run) // without notices, the ticker must do

@@ -117,7 +117,7 @@ func TestStopIsRecordedWhereverItFalls(t *testing.T) {
 	f.same("the held call", (<-held).Code, CodeKilled)
 	f.same("held", must(f.Supervision().Standing(t.Context(), "a")).Held, false)
 	f.same("a later call", must(caller.Admit(t.Context(), Request{Run: "a", Tool: "read"})).Code, CodeKilled)
-	f.same("tallies", f.tallies("a"), map[Code]int64{CodeNeedsHuman: 1, CodeKilled: 2})
+	f.same("tallies", f.tallies("a"), map[Code]int64{CodeKilled: 2})
 }
 
 // overtaken is a context that ends between a decision's commit and its use.

@@ -43,6 +43,8 @@ type attempt struct {
 	fingerprint string // of the Action
 	malformed   error  // why the gate itself cannot read the call
 	recorded    bool   // its run keeps details
+	repeated    bool   // its caller says that it has been denied already, for want of an approval
+	waited      bool   // this Gate has held it for one
 	unreadCode  Code   // denies an unread call, in place of bad_request
 }
 

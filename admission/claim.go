@@ -18,6 +18,8 @@ type Claim struct {
 	ID string
 	// Name is one that many runs may bear.
 	Name string
+	// Singleton refuses the claim while another run of that Name is live, or is being stopped.
+	Singleton bool `json:",omitzero"`
 	// Parent makes the run a child. Only a child of Parent can then be adopted,
 	// and Policy may only narrow it. Without Parent, a new run is a root whose
 	// lease counts the time that this host is awake, and ends with its boot.
@@ -155,7 +157,10 @@ func (t *txn) claim(c *Claim) (run, before *store.Run, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := t.checkArmed(); err != nil {
+	if c.Singleton {
+		err = t.checkAlone(c)
+	}
+	if err := cmp.Or(err, t.checkArmed()); err != nil {
 		return nil, nil, err
 	}
 	for generated := c.ID == ""; ; {
@@ -175,6 +180,43 @@ func (t *txn) claim(c *Claim) (run, before *store.Run, err error) {
 			return run, before, t.adopt(run, c, deadline)
 		}
 	}
+}
+
+// checkAlone fails if another run has the claim's name. Every claim shares the lock
+// that this one takes alone, so none on any host comes between the look and the commit.
+func (t *txn) checkAlone(c *Claim) error {
+	// A run whose owner died never reports its end, and must not keep the name for good.
+	const stopsWithin, enough = time.Minute, 10_000
+	if c.Name == "" {
+		return errorf(CodeBadRequest, "a singleton needs a name")
+	}
+	if _, err := t.tx.LockLedger(); err != nil {
+		return err
+	}
+	t.now = t.Now()
+	named, err := t.Named(c.Name, t.now.Wall, enough)
+	for _, run := range named {
+		switch {
+		case run.ID == c.ID:
+		case over(run, t.now) == "":
+			return errorf(CodeBadRequest, "%s is running already, as %s, and this run is to be the only one", c.Name, run.ID)
+		case run.Survivors || mayStillRun(run) && t.now.Wall-endedAt(run, t.now) < stopsWithin.Milliseconds():
+			return errorf(CodeBadRequest, "%s has ended as %s, but may still have processes; 'deadbolt kill %[2]s' makes sure", c.Name, run.ID)
+		}
+	}
+	return err
+}
+
+// Restate replaces the Owner of a claimed run, unless that has reported the run's end.
+func (s Supervision) Restate(ctx context.Context, id string, owner []byte) error {
+	return s.gate.updateRun(ctx, store.Routine, id, func(t *txn, run *store.Run) error {
+		if run.Owner != nil && run.Outcome == nil && len(owner) > 0 {
+			run.Owner = bytes.Clone(owner)
+			t.save(run)
+			t.announce(run)
+		}
+		return nil
+	})
 }
 
 func (t *txn) claimNew(c *Claim, deadline store.Limit) (run *store.Run, err error) {

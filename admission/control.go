@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -24,18 +25,47 @@ func (g *Gate) Pause(ctx context.Context, id string) error {
 // Resume lifts a run's own pause and clips. It returns ErrBadRequest if the
 // lease or the deadline has run out.
 func (g *Gate) Resume(ctx context.Context, id string) error {
-	return g.alter(ctx, id, func(t *txn, run *store.Run) error {
-		if code := over(run, t.now); code != "" {
+	_, err := g.Operator().Resume(ctx, id, false)
+	return err
+}
+
+// Lifted is what a resume changed, and what still holds the run back.
+type Lifted struct {
+	Pause bool
+	Clips []string // the tools that are given back
+	Kept  []string // and those that stay clipped
+	// Still says why calls go on being denied, if a cap or an ancestor's pause does that.
+	Still string
+}
+
+// Resume is [Gate.Resume] for a caller who wants to know what it did, or to keep the clips.
+func (o Operator) Resume(ctx context.Context, id string, keepClips bool) (lifted Lifted, err error) {
+	err = o.gate.alter(ctx, id, func(t *txn, run *store.Run) error {
+		code := over(run, t.now)
+		if code != "" {
 			return errOver(CodeBadRequest, id, code)
 		}
-		run.Paused, run.Capped, run.Clips = false, false, nil
+		lifted = Lifted{Pause: run.Paused || run.Capped && !capReached(run), Kept: publicRun(run, t.now).Clips}
+		run.Paused, run.Capped = false, false
+		if !keepClips {
+			lifted.Clips, lifted.Kept, run.Clips = lifted.Kept, nil, nil
+		}
 		if run.Activity {
 			t.touch(run)
 		}
 		t.save(run)
-		t.record(run, evidence.Resume, payload{State: string(StateActive)})
+		note := ""
+		if len(lifted.Kept) > 0 {
+			note = "its clips stay"
+		}
+		t.write(run, evidence.Resume, payload{State: string(StateActive)}, store.Record{Note: note})
+		line, _ := t.lineage(run) // a broken one shows at the next call
+		for _, r := range line {
+			lifted.Still = cmp.Or(lifted.Still, verdict{}.checkRunning(r).detail)
+		}
 		return nil
 	})
+	return lifted, err
 }
 
 // Clip withdraws a tool, or a pattern of tools, from a run and its descendants

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission/evidence"
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
@@ -69,6 +70,37 @@ func (t *txn) recordDecision(run *store.Run, req *attempt, v verdict) (err error
 	}
 	t.write(run, evidence.Decision, decision, r)
 	return nil
+}
+
+// recordAsked is recordDecision for a call that may have been before an operator, as q
+// says. Such a call is decided more than once, and its run's tallies count only how it ends.
+func (t *txn) recordAsked(run *store.Run, req *attempt, v verdict, q *question) error {
+	known := q != nil && q.request != nil
+	if known && v.askable && req.repeated && !req.waited && q.request.State != string(Approved) {
+		return nil // the denial that it repeats is on record
+	}
+	// A caller's word is not enough to take a denial back, or an agent could undo them all.
+	if req.waited || known && (v.useGrant || v.useApproval) {
+		if err := t.retract(run, req.tallied()); err != nil {
+			return err
+		}
+	}
+	return t.recordDecision(run, req, v)
+}
+
+// retract takes back one of a tool's denials for want of an approval.
+func (t *txn) retract(run *store.Run, tool string) error {
+	tallies, err := t.Tallies(run.ID)
+	for _, name := range []string{tool, OtherTools} {
+		at := slices.IndexFunc(tallies, func(c store.Tally) bool { return c.Tool == name && Code(c.Code) == CodeNeedsHuman })
+		if at >= 0 {
+			back := tallies[at]
+			back.Count = -min(1, back.Count)
+			t.changes.Tallies = append(t.changes.Tallies, back)
+			break
+		}
+	}
+	return err
 }
 
 // countDenial tallies a denial. It returns how many the run has had, this one

@@ -56,6 +56,8 @@ type InboxRequest struct {
 	Reason        string         `json:"reason,omitzero"` // of a refusal, or see HoldOver
 	CreatedAt     time.Time      `json:"created_at"`
 	ExpiresAt     time.Time      `json:"expires_at"`
+	// Unchanged is true in the result of an answer that the request had already.
+	Unchanged bool `json:"-"`
 }
 
 // question is what the inbox knows of one call.
@@ -296,7 +298,8 @@ func (g *Gate) answer(ctx context.Context, id string, to Answer, apply func(*txn
 			return err
 		}
 		t.changes.Sync = true
-		if r.State != string(to) {
+		unchanged := r.State == string(to)
+		if !unchanged {
 			run := t.runs[r.Run]
 			r.Arguments, r.Expires = nil, t.now.Wall+AnswerTTL.Milliseconds()
 			if err := apply(t, run, r); err != nil {
@@ -307,6 +310,7 @@ func (g *Gate) answer(ctx context.Context, id string, to Answer, apply func(*txn
 			t.announce(run)
 		}
 		request = publicRequest(r)
+		request.Unchanged = unchanged
 		return nil
 	})
 	if err != nil {

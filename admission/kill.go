@@ -29,6 +29,7 @@ const maxReason = 1024
 type Killed struct {
 	IDs   []string // each run and then its descendants, even those that had ended
 	Swarm int      // how many of them have a swarm task id
+	Ended int      // how many of them were live until now
 	Owned []Run    // those with an Owner and no Outcome, or one with Survivors
 	// Unreadable has a sentence for each run whose row could not be read in full.
 	// Its calls are denied. It is among the IDs if its end could be recorded.
@@ -73,11 +74,15 @@ func (s Supervision) End(ctx context.Context, id string, e Ending) (Killed, erro
 		}
 		// Each kill is recorded anew, unless the run has an owner, who reports the
 		// operator's kill a second time.
-		if run.Owner == nil && e.Reason == ReasonKilled {
+		repeated := run.Killed != 0 && run.Owner == nil && e.Reason == ReasonKilled
+		if repeated {
 			run.Killed = 0
 		}
 		if err := t.kill(run, e.Reason, killed); err != nil {
 			return err
+		}
+		if repeated {
+			killed.Ended = 0
 		}
 		if len(e.Outcome) > 0 {
 			t.save(run)
@@ -250,6 +255,9 @@ func (t *txn) kill(top *store.Run, reason string, killed *Killed) error {
 	for _, run := range tree {
 		if run.Killed == 0 {
 			changed = true
+			if over(run, t.now) == "" {
+				killed.Ended++
+			}
 			// An owner knows best why its run ended. Otherwise a clock that
 			// ran out earlier is the true reason.
 			if run != top || reason == ReasonKilled || reason == ReasonHalted {

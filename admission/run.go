@@ -53,6 +53,8 @@ type Run struct {
 	// cannot reach the store has begun to stop the run by then.
 	LeaseEnd time.Time
 
+	// Paused is true if an operator paused it. State is paused at a reached cap too.
+	Paused    bool
 	Policy    Policy
 	Clips     []string // never nil
 	Approvals []string // tools with an unused one-shot approval
@@ -89,6 +91,7 @@ func publicRun(run *store.Run, now store.Time) Run {
 		Parent: run.Parent, Root: run.Root, SwarmTask: run.SwarmTask,
 		Host: run.Host, Labels: maps.Clone(run.Labels), LeaseEnd: timeOf(expiry(run, now)),
 		CreatedAt: timeOf(run.Created), Deadline: timeOf(run.Deadline.Wall), TTL: time.Duration(run.TTL) * time.Millisecond,
+		Paused: run.Paused,
 		Policy: run.Policy.Clone(), Clips: []string{}, Approvals: slices.Clone(run.Approvals), ExactOnly: slices.Clone(run.ExactOnly),
 		Calls: run.Calls, Spend: Money(run.Spent), OwnSpend: Money(run.OwnSpent),
 		Owner: bytes.Clone(run.Owner), Outcome: bytes.Clone(run.Outcome),

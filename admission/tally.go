@@ -10,7 +10,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// Tally counts a run's own decisions on one tool with one result.
+// Tally counts a run's own calls of one tool with one result. A call that waits for an
+// operator is counted as needs_human until it has another.
 type Tally struct {
 	Tool  string    `json:"tool"`
 	Code  Code      `json:"code,omitzero"` // empty for allows
@@ -30,6 +31,9 @@ func (o Operator) TalliesOf(ctx context.Context, ids []string) (map[string][]Tal
 				return err
 			}
 			for _, row := range rows {
+				if row.Count == 0 { // its calls were all approved in the end
+					continue
+				}
 				tallies[id] = append(tallies[id], Tally{Tool: row.Tool, Code: Code(row.Code), Count: row.Count, Last: timeOf(row.Last)})
 			}
 		}

@@ -107,7 +107,7 @@ func awaitAtMost(
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	call.ID = cmp.Or(call.ID, denied.CallID)
-	decision, err := caller.Await(ctx, call, nil)
+	decision, err := caller.Hold(ctx, call)
 	if err != nil && ctx.Err() != nil {
 		return denied, nil
 	}

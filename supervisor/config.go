@@ -76,6 +76,10 @@ type Config struct {
 	Name string
 	// Labels let operators select runs. A child run inherits its parent's.
 	Labels map[string]string
+	// Singleton refuses the launch while another run of that Name is live, on any host of the store.
+	Singleton bool
+	// FailOn turns a status of 0 into [outcome.ExitFailOn].
+	FailOn FailOn
 	Policy admission.Policy
 	// Meter says whether requests to language models are charged to the run.
 	Meter Metering
@@ -167,6 +171,14 @@ type Restart struct {
 	Limit int
 }
 
+// FailOn says what makes a run fail although its command succeeded. Each covers
+// all its attempts and its descendants.
+type FailOn struct {
+	// Denied is a call that was not let through, and Limit a spend cap or a limit of calls
+	// that was reached, or a descendant stopped at its deadline, as idle, or for its size.
+	Denied, Limit bool
+}
+
 // complete fills in the defaults.
 func (c *Config) complete() {
 	c.Grace = max(0, cmp.Or(c.Grace, DefaultGrace))
@@ -205,6 +217,10 @@ func (c Config) Validate() error {
 		return errors.New("there is no health check to time: give --health-cmd or --health-url")
 	case c.Policy.Dest == nil && len(c.Policy.OfflineTools) > 0:
 		return errors.New("--offline-tools limits nothing without --dest; to allow no destination, add --dest ''")
+	case c.Singleton && c.Name == "":
+		return errors.New("--singleton allows one live run of a name: give it with --name")
+	case c.Attach && c.FailOn != FailOn{}:
+		return errors.New("a run that is only attached to has calls that are not this command's, so it cannot fail on them")
 	case c.Attach && c.ID == "":
 		return errors.New("there is no run to attach to: give its id")
 	case c.Sidecar != nil && c.OnRequest != "":

@@ -23,6 +23,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
@@ -174,6 +175,8 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 				relay.suspended(u.Suspended)
 			case u.Notice != "" && j.cfg.Notice != nil:
 				j.cfg.Notice(u.Notice)
+			case u.Held != "":
+				tty.Tell("deadbolt: " + admission.Printable(u.Held))
 			case u.Stopping != nil:
 				markStopping()
 			case u.Refused != nil:

@@ -30,6 +30,7 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 		Until: protocol.DeadlineAt(cfg.Deadline), Grace: cfg.Grace, LeaseTTL: cfg.LeaseTTL, IdleTimeout: cfg.IdleTimeout,
 		Health: protocol.Health(cfg.Health), Restart: protocol.Restart(cfg.Restart),
 		MaxMemory: cfg.MaxMemory, MaxProcesses: cfg.MaxProcesses,
+		Singleton: cfg.Singleton, FailOn: protocol.FailOn(cfg.FailOn), Watched: tty != nil && cfg.Dedicated && !cfg.Detach,
 		OnStop: cfg.OnStop, OnStopTimeout: cfg.OnStopTimeout, Report: cfg.Report,
 	}
 	if err != nil {

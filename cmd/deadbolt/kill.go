@@ -82,6 +82,13 @@ func kill(cmd *cobra.Command, target supervisor.Target) error {
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "deadbolt %s revoked=%d swarm=%d\n", what, len(stop.Killed.IDs), stop.Killed.Swarm)
 	}
+	if err == nil && !target.Halt && !stop.Changed() {
+		why := "no such run is live"
+		if stop.ID != "" {
+			why = "run " + stop.ID + " had already ended"
+		}
+		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt: nothing changed:", why)
+	}
 	if err != nil { // said now, as its code has to be the first line
 		err = exitError{status: explain(cmd.ErrOrStderr(), cmd, failure{noteStoreError(cmd, "operation", withNameHint(cmd, err))})}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func newPause() *cobra.Command {
@@ -43,18 +44,29 @@ not confirmed. The lease is kept, and the deadline and kill still work.`,
 
 func newResume() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "resume {RUN | --label KEY=VALUE | --host HOST}",
-		Short:   "Thaw a paused run, and give back its clipped tools",
-		Example: "  deadbolt resume nightly\n  deadbolt resume nightly --approve deploy",
+		Use:   "resume {RUN | --label KEY=VALUE | --host HOST}",
+		Short: "Thaw a paused run, and give back its clipped tools",
+		Long: `Thaw a paused run, and give back its clipped tools. Standard error names those,
+and says if nothing changed or if a cap or an ancestor still denies its calls.`,
+		Example: "  deadbolt resume nightly --keep-clips\n  deadbolt resume nightly --approve deploy",
 	}
 	approve := cmd.Flags().String("approve", "", "also approve one call of this `tool`")
+	keepClips := cmd.Flags().Bool("keep-clips", false, "lift only the pause")
 	return withRuns(cmd, func(gate *admission.Gate) (control.Change, string) {
+		resume := func(ctx context.Context, id string) error {
+			lifted, err := gate.Operator().Resume(ctx, id, *keepClips)
+			surprising := !lifted.Pause && *approve == "" || len(lifted.Clips)+len(lifted.Kept) > 0 || lifted.Still != ""
+			if err == nil && surprising {
+				fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Resumed(id, lifted))
+			}
+			return err
+		}
 		if !cmd.Flag("approve").Changed {
-			return gate.Resume, "resumed %s"
+			return resume, "resumed %s"
 		}
 		return func(ctx context.Context, id string) error {
 			if policy.ValidTool(*approve) { // otherwise Approve refuses it, and nothing is resumed
-				if err := gate.Resume(ctx, id); err != nil {
+				if err := resume(ctx, id); err != nil {
 					return err
 				}
 			}

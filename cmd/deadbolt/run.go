@@ -28,8 +28,8 @@ the deadline, a lost lease or its own exit, stop every process that it started.
 
 Exit status: the command's own, or 128+N for a signal; 124 at the deadline; 137
 after any other stop by deadbolt; 125 if deadbolt failed or refused; 126 or 127
-if the command cannot be executed or is not found; 2 for a mistake in the flags,
-the job file or an environment file.`,
+if the command cannot be executed or is not found; 123 by --fail-on; 2 for a
+mistake in the flags, the job file or an environment file.`,
 		Example: `  deadbolt run --deadline 8h --tools read -- ./agent
   deadbolt run --detach --name web --health-url http://127.0.0.1:8080/ -- npm start
   deadbolt run -f job.toml`,

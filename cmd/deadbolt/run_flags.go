@@ -24,6 +24,7 @@ import (
 func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error) {
 	cfg.Grace = supervisor.DefaultGrace
 	fs.StringVar(&cfg.Name, "name", "", "a `name` to use in place of the id; runs may share one")
+	fs.BoolVar(&cfg.Singleton, "singleton", false, "refuse to start while another run of this name is live, on any host of the store")
 	addLabelFlag(fs, &cfg.Labels, "label the run, for selecting it with others")
 	option.Add(fs, option.Time, "deadline", "stop after this long (8h), or at this RFC 3339 time", func(s string) (err error) {
 		cfg.Deadline, err = parseDeadline(s)
@@ -51,6 +52,8 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		"`where` rules meet programs: kernel (Linux; the default if a rule names one), or hook, which reads an agent's shell calls")
 	fs.Var((*durationValue)(&cfg.ApprovalWait), "approval-wait", "hold a call that needs approval for up to this long")
 	fs.StringVar(&cfg.OnRequest, "on-request", "", "shell `command` to run for each request for approval, with it as JSON on stdin")
+	fs.StringVar(&cfg.OnStop, "on-stop", "", "shell `command` to run once the tree is gone, with the report on stdin")
+	fs.Var((*durationValue)(&cfg.OnStopTimeout), "on-stop-timeout", "limit of --on-stop (default 30s)")
 	fs.Func("containment", "demand this `kind`: cgroup, subreaper or group (default: the strongest)", func(s string) error {
 		cfg.Containment = procgroup.Containment(s)
 		if !slices.Contains(procgroup.Containments(), cfg.Containment) {
@@ -84,6 +87,10 @@ func refuseEmpty(fs *pflag.FlagSet) (err error) {
 		if flag.Changed && slices.Contains(mayNotBeEmpty, option.KindOf(flag)) && slices.ContainsFunc(values, isEmpty) {
 			err = fmt.Errorf("--%s is empty: give it a value, or leave the flag out", flag.Name)
 		}
+		zeroIsDefault := []string{"health-interval", "health-timeout", "on-stop-timeout"} // to a Config
+		if flag.Changed && slices.Contains(zeroIsDefault, flag.Name) && values[0] == "0" {
+			err = fmt.Errorf("--%s must be more than 0", flag.Name)
+		}
 	})
 	return err
 }
@@ -104,8 +111,9 @@ func addJobFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	duration(&cfg.Health.Timeout, "health-timeout", "limit of one check (default 10s, at most a third of the lease)")
 	duration(&cfg.Health.StartPeriod, "health-start-period", "time after each start in which failed checks do not count")
 	duration(&cfg.IdleTimeout, "idle-timeout", "stop after this long with no CPU time, I/O, admission or model request")
-	fs.StringVar(&cfg.OnStop, "on-stop", "", "shell `command` to run once the tree is gone, with the report on stdin")
-	duration(&cfg.OnStopTimeout, "on-stop-timeout", "limit of --on-stop (default 30s)")
+	option.Add(fs, option.Restricted, "fail-on", "exit 123 in place of 0 after any in this `list`: denied, limit", func(s string) error {
+		return parseFailOn(s, &cfg.FailOn)
+	})
 	fs.StringVar(&cfg.User, "user", "", "run the command as this `user` (root only)")
 	dir := option.Add(fs, option.Path, "cwd", "run the command in this `folder`", nil)
 	env := option.Add(fs, option.Variables, "env,e", "set a variable, as `NAME=VALUE`; NAME alone passes this process's on", nil)
@@ -113,11 +121,6 @@ func addJobFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 	fs.BoolVar(&cfg.ClearEnv, "clear-env", false, "start from an empty environment")
 
 	return func() (err error) {
-		for _, name := range []string{"health-interval", "health-timeout", "on-stop-timeout"} {
-			if fs.Changed(name) && fs.Lookup(name).Value.String() == "0" { // which to a Config means the default
-				return usagef("--%s must be more than 0", name)
-			}
-		}
 		cfg.Dir, cfg.Watch = dir.String(), append(cfg.Watch, envFiles.Given...)
 		cfg.SetEnv, err = jobfile.Variables(envFiles.Given, env.Given)
 		if err != nil {
@@ -139,4 +142,18 @@ func parseRestart(s string) (supervisor.Restart, error) {
 		return supervisor.Restart{OnFailure: true, Limit: int(n)}, nil
 	}
 	return supervisor.Restart{}, errors.New("want no, always, on-failure, or on-failure:N for at most N restarts")
+}
+
+func parseFailOn(list string, on *supervisor.FailOn) error {
+	for _, item := range option.Items(list) {
+		switch item {
+		case "denied":
+			on.Denied = true
+		case "limit":
+			on.Limit = true
+		default:
+			return errors.New("want denied, limit, or both with a comma between them")
+		}
+	}
+	return nil
 }

@@ -82,6 +82,9 @@ func printTroubles(stderr io.Writer, r supervisor.Report) {
 	if r.OnStop != nil && !r.OnStop.OK {
 		troubles = append(troubles, "--on-stop failed: "+r.OnStop.Error)
 	}
+	if r.FailedOn != "" {
+		troubles = append(troubles, "failed by --fail-on: "+r.FailedOn)
+	}
 	if r.LogBytesDropped > 0 {
 		troubles = append(troubles, fmt.Sprintf("%d bytes of output could not be written to the log", r.LogBytesDropped))
 	}

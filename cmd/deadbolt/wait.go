@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -20,10 +21,19 @@ func newWait() *cobra.Command {
 		Short: "Wait for a run to end, and exit with its status",
 		Long: `Wait for a run to end, and exit with the status that 'deadbolt run' would. It
 works after the end too. If the run is lost, the status is 125.`,
-		Example: `  id=$(deadbolt run --detach -- make test); deadbolt wait "$id"`,
+		Example: `  id=$(deadbolt run --detach -- make test); deadbolt wait "$id"
+  deadbolt wait web --healthy`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the run's report")
+	healthy := cmd.Flags().Bool("healthy", false, "return once its health check passes, and fail if it ends first")
+	cmd.MarkFlagsMutuallyExclusive("json", "healthy")
 	return withRun(cmd, func(gate *admission.Gate, id string) error {
+		if *healthy {
+			err := control.WaitHealthy(cmd.Context(), gate, id)
+			if !errors.Is(err, admission.ErrOver) {
+				return err
+			}
+		}
 		report, err := control.Wait(cmd.Context(), gate, id)
 		if _, coded := errors.AsType[codedError](err); coded {
 			return err
@@ -39,6 +49,9 @@ works after the end too. If the run is lost, the status is 125.`,
 			printStops(cmd.ErrOrStderr(), report)
 		}
 		printTroubles(cmd.ErrOrStderr(), report)
+		if *healthy {
+			return exitError{cmp.Or(report.ExitCode, exitFailure), fmt.Errorf("run %s has ended, so it is not healthy", id)}
+		}
 		return exitError{status: report.ExitCode}
 	})
 }

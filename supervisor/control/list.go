@@ -50,6 +50,8 @@ type Status struct {
 	// Bill is the part of Spend that the run's own model requests have cost.
 	admission.Bill
 
+	Circumstances
+
 	Containment procgroup.Containment `json:"containment"`
 	// CPU and Memory add up Processes, which include those of nested runs.
 	CPU       float64         `json:"cpu_seconds"`
@@ -102,6 +104,20 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 	if err != nil {
 		return nil, err
 	}
+	statuses, err := describeAll(ctx, gate, runs, trees, table)
+	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return statuses, cmp.Or(err, unreadable)
+}
+
+// Describe returns the status of each of runs, without its processes. It replaces
+// those of runs that it has to read again.
+func Describe(ctx context.Context, gate *admission.Gate, runs []admission.Run) ([]Status, error) {
+	return describeAll(ctx, gate, runs, nil, nil)
+}
+
+func describeAll(
+	ctx context.Context, gate *admission.Gate, runs []admission.Run, trees map[string][]registry.Entry, table *procgroup.Table,
+) ([]Status, error) {
 	ids := make([]string, len(runs))
 	for i, run := range runs {
 		ids[i] = run.ID
@@ -117,13 +133,13 @@ func List(ctx context.Context, gate *admission.Gate, filter admission.Filter) ([
 		if statuses[i].State == StateLost && run.Outcome == nil {
 			latest, err := gate.Run(ctx, run.ID)
 			if err == nil && latest.Outcome != nil {
-				statuses[i] = describe(latest, nil, table)
+				runs[i], statuses[i] = latest, describe(latest, nil, table)
 			}
 		}
 		statuses[i].Bill = bills[run.ID]
 	}
-	slices.SortStableFunc(statuses, func(a, b Status) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return statuses, unreadable
+	relate(ctx, gate, statuses)
+	return statuses, nil
 }
 
 func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table) Status {
@@ -133,6 +149,7 @@ func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table)
 		Calls: run.Calls, MaxCalls: run.Policy.MaxCalls, Spend: run.Spend, SpendCap: run.Policy.SpendCap,
 	}
 	owner, supervised := supervisorOf(run)
+	s.Circumstances = circumstancesOf(run, owner)
 	if run.Outcome != nil {
 		report, err := outcome.DecodeReport(run.Outcome)
 		if err == nil {
@@ -153,13 +170,15 @@ func describe(run admission.Run, trees []registry.Entry, table *procgroup.Table)
 			}
 			continue
 		}
-		lost := !table.Alive(e.Supervisor) && e.Lost()
+		lost := (table == nil || !table.Alive(e.Supervisor)) && e.Lost()
 		if lost && (!e.Attached || over) {
 			s.State = StateLost
 		} else if over && s.State != StateLost {
 			s.State = StateStopping
 		}
-		s.addProcesses(table.Processes(e.Tree))
+		if table != nil {
+			s.addProcesses(table.Processes(e.Tree))
+		}
 	}
 	return s
 }

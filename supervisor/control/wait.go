@@ -69,6 +69,46 @@ func Wait(ctx context.Context, gate *admission.Gate, id string) (outcome.Report,
 	}
 }
 
+// WaitHealthy returns once a supervised run passes its health check. If the run ends
+// first, it returns [admission.ErrOver]. On the run's own host it has the check made
+// at once and then every second, and elsewhere it follows the run's own checks.
+func WaitHealthy(ctx context.Context, gate *admission.Gate, id string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	notices, _ := gate.Supervision().Watch(ctx, id) // without them the safety net still works
+	for pause := 25 * time.Millisecond; ; pause = min(2*pause, protocol.SafetyNet) {
+		run, err := gate.Run(ctx, id)
+		owner, supervised := supervisorOf(run)
+		switch {
+		case err != nil:
+			return err
+		case supervised && (!run.Live() || owner.Lost()):
+			return admission.ErrOver
+		case !owner.Limits.HealthCheck:
+			return protocol.GateError(admission.CodeBadRequest, "run "+id+" has no health check: start it with --health-cmd or --health-url")
+		case owner.Progress.Healthy && !run.Paused:
+			return nil
+		case !owner.Foreign():
+			probe(ctx, owner)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-notices:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// probe has a supervisor check its run's health now. If that fails, its own checks go on.
+func probe(ctx context.Context, owner registry.Entry) {
+	call, err := protocol.Dial(ctx, owner.ControlSocket(), protocol.Request{Probe: true})
+	if err == nil {
+		defer call.Close()
+		_, _ = call.Receive()
+	}
+}
+
 func lostError(id string) error {
 	return fmt.Errorf("run %s is lost: its deadbolt processes died without recording its end; 'deadbolt kill %[1]s' clears it", id)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// addBill counts r's models, and notes what makes its spend doubtful or cut its work short.
-func (d *Digest) addBill(r Run, tallies []admission.Tally) {
+// addBill counts r's models, and notes what makes its spend doubtful.
+func (d *Digest) addBill(r Run) {
 	d.Models = admission.Bill{Models: d.Models}.Add(r.Bill).Models
 	if !r.Metered || r.Gap != "" {
 		d.Unmetered++
@@ -30,7 +30,10 @@ func (d *Digest) addBill(r Run, tallies []admission.Tally) {
 		d.note(UnknownModel, r.ID, at, "was charged a high price for %s, which has no known one; give it with --model-prices",
 			strings.Join(unknown, " and "))
 	}
-	// A refusal is behind the run if a model of its bill has been allowed since.
+}
+
+// refusedAtCap reports whether a cap refused a model request of r, and no model of its bill has been allowed since.
+func refusedAtCap(r Run, tallies []admission.Tally) bool {
 	var refused, allowed time.Time
 	for _, t := range tallies {
 		billed := slices.ContainsFunc(r.Models, func(m admission.ModelSpend) bool { return m.Model+modelSuffix == t.Tool })
@@ -41,9 +44,7 @@ func (d *Digest) addBill(r Run, tallies []admission.Tally) {
 			allowed = t.Last
 		}
 	}
-	if !refused.IsZero() && !allowed.After(refused) {
-		d.note(Capped, r.ID, at, "its last model request was refused at a spend cap")
-	}
+	return !refused.IsZero() && !allowed.After(refused)
 }
 
 const modelSuffix = " (" + string(policy.ModelRequest) + ")"

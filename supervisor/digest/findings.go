@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
@@ -18,6 +17,7 @@ import (
 type Finding struct {
 	Kind Kind   `json:"kind"`
 	Run  string `json:"agent_id,omitzero"` // empty if it is about the whole store
+	Name string `json:"name,omitzero"`     // of the run, as in [Digest.Labels]
 	Text string `json:"text"`              // one line, safe to print
 
 	at time.Time
@@ -34,22 +34,23 @@ const (
 	OutcomeUnknown Kind = "outcome_unknown" // calls may or may not have taken effect
 	Unmetered      Kind = "unmetered"       // an agent went round the meter
 	Waiting        Kind = "waiting"         // a request waits for an answer
-	Stuck          Kind = "stuck"           // a live run is paused or at a limit
-	Capped         Kind = "capped"          // a spend cap refused its last model request
-	Stopped        Kind = "stopped"         // deadbolt ended a run
+	Stuck          Kind = "stuck"           // a live run is paused, at a limit or in a restart loop
+	Capped         Kind = "capped"          // a run reached its spend cap or its limit of calls
+	Stopped        Kind = "stopped"         // deadbolt ended a run, and no operator asked for that
 	Failed         Kind = "failed"          // its command failed, or something around its stop
+	Blocked        Kind = "blocked"         // calls were denied
 	Leftovers      Kind = "leftovers"       // its command left processes behind, which were stopped
 	UnknownModel   Kind = "unknown_model"   // a price was guessed
 )
 
 var kinds = [...]Kind{
-	Unconfirmed, Changed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Leftovers, UnknownModel,
+	Unconfirmed, Changed, Halted, OutcomeUnknown, Unmetered, Waiting, Stuck, Capped, Stopped, Failed, Blocked, Leftovers, UnknownModel,
 }
 
 func (k Kind) rank() int { return slices.Index(kinds[:], k) }
 
 func (d *Digest) note(kind Kind, run string, at time.Time, format string, args ...any) {
-	d.Attention = append(d.Attention, Finding{kind, run, admission.Printable(fmt.Sprintf(format, args...)), at})
+	d.Attention = append(d.Attention, Finding{Kind: kind, Run: run, Text: admission.Printable(fmt.Sprintf(format, args...)), at: at})
 }
 
 func (d *Digest) examineGate(info admission.Info) {
@@ -73,7 +74,7 @@ func (d *Digest) examineGate(info admission.Info) {
 	}
 }
 
-func (d *Digest) examine(r Run, run admission.Run) {
+func (d *Digest) examine(r *Run, run admission.Run, denials []Denial, modelRefused bool) {
 	note := func(kind Kind, format string, args ...any) {
 		d.note(kind, r.ID, cmp.Or(r.EndedAt, r.CreatedAt), format, args...)
 	}
@@ -84,40 +85,51 @@ func (d *Digest) examine(r Run, run admission.Run) {
 		}
 		note(OutcomeUnknown, "outcome unknown, check before retrying: %s", strings.Join(calls, ", "))
 	}
-	if doubt := doubtAbout(r, run); doubt != "" {
+	doubt := doubtAbout(*r, run)
+	if doubt != "" {
 		note(Unconfirmed, "%s", doubt)
 	}
+	r.limited = limitReached(*r, run, denials, modelRefused)
+	blocked := describeDenials(*r, denials, Denial.blocked)
+	if blocked != "" {
+		note(Blocked, "%s", blocked)
+	}
 	if run.Live() {
-		if why := stuck(run); why != "" {
-			note(Stuck, "%s", why)
+		switch {
+		case r.State == control.StateLost:
+		case r.Paused:
+			note(Stuck, "is paused: 'deadbolt resume %s'", r.ID)
+		case r.Limit != "" && r.HeldBy == nil, r.Looping(d.Until):
+			note(Stuck, "%s", r.Condition.Text)
+		case r.limited != "":
+			note(Capped, "%s", r.limited)
+		case r.State == admission.StatePaused:
+			note(Stuck, "is still paused from reaching its cap: 'deadbolt resume %s'", r.ID)
 		}
 		return
 	}
 
-	var report supervisor.Report
-	if r.Report != nil {
-		report = *r.Report
+	report := *cmp.Or(r.Report, &outcome.Report{})
+	if r.limited != "" {
+		note(Capped, "%s", r.limited)
 	}
 	if len(report.Changed) > 0 {
 		note(Changed, "%s", report.Warning())
 	}
+	ended := ending(r.Reason, r.Report, r.Circumstances)
 	switch {
-	case r.EndedAt.IsZero():
+	case r.EndedAt.IsZero() || r.EndedBy != nil || report.Detail == outcome.ClientLeft:
 	case report.Reason == outcome.LaunchFailed || r.Reason == admission.ReasonRefused:
-		note(Failed, "did not start%s", inBrackets(report.Detail))
+		note(Failed, "%s", ended.Text)
 	case r.Reason == admission.ReasonCompleted:
-		if report.ExitCode != 0 && report.Stopped() {
-			note(Failed, "exited with status %d%s", report.ExitCode, inBrackets(report.Signal))
+		if ended.Tone == Bad && report.FailedOn == "" { // of which other findings tell
+			note(Failed, "%s", ended.Text)
 		}
 		if report.ProcessesStopped > 0 {
 			note(Leftovers, "left %s behind, now stopped", Count(report.ProcessesStopped, "process", "processes"))
 		}
-	case !endedQuietly(r, run):
-		text := strings.ReplaceAll(r.Reason, "_", " ") + inBrackets(report.Detail)
-		if report.ProcessesStopped > 0 {
-			text += "; stopped " + Count(report.ProcessesStopped, "process", "processes")
-		}
-		note(Stopped, "%s%s", text, lastAllowed(r))
+	case ended.Tone != Quiet:
+		note(Stopped, "%s%s", ended.Text, lastAllowed(*r))
 	}
 	for _, trouble := range report.Errors {
 		note(Failed, "%s", trouble)
@@ -155,26 +167,6 @@ func doubtAbout(r Run, run admission.Run) string {
 		names = append(names, fmt.Sprintf("%d (%s)", p.PID, p.Name))
 	}
 	return Count(len(names), "process", "processes") + " outlived the stop: " + strings.Join(names, ", ")
-}
-
-func stuck(run admission.Run) string {
-	p := run.Policy
-	switch {
-	case p.SpendCap != nil && run.Spend >= *p.SpendCap:
-		return fmt.Sprintf("has spent its cap of $%v, so every call is denied", *p.SpendCap)
-	case p.MaxCalls != nil && run.Calls >= *p.MaxCalls:
-		return fmt.Sprintf("has made its %d calls, so every other is denied", *p.MaxCalls)
-	case run.State == admission.StatePaused:
-		return "is paused: 'deadbolt resume " + run.ID + "'"
-	}
-	return ""
-}
-
-// endedQuietly reports whether a run with no processes of its own ended in the
-// only ways that such a run finishes: it fell silent, or its parent did finish.
-func endedQuietly(r Run, run admission.Run) bool {
-	silent := r.Reason == string(admission.CodeLeaseExpired) && run.SupervisionRoot == ""
-	return run.Owner == nil && (silent || r.Reason == admission.ReasonParentEnded)
 }
 
 // lastAllowed names the last call that a stopped run was allowed. Unless it went

@@ -147,7 +147,7 @@ func eventText(e *admission.Entry) string {
 	case evidence.Pause:
 		return "was paused"
 	case evidence.Resume:
-		return "was resumed"
+		return "was resumed" + inBrackets(e.Note)
 	case evidence.Clip:
 		return "had " + p.Tool + " clipped"
 	case evidence.Approve:
@@ -252,7 +252,7 @@ func (t *teller) answer(e *admission.Entry) {
 // conclude fills in what only the present state of the runs and the inbox can say.
 func (t *teller) conclude(runs map[string]Run, waiting []admission.InboxRequest) {
 	for id, step := range t.ends {
-		step.Subject = Ending(runs[id])
+		step.Subject = runs[id].Condition.Text
 	}
 	for id, step := range t.requests {
 		if step.Status == Pending && !slices.ContainsFunc(waiting, func(r admission.InboxRequest) bool { return r.ID == id }) {

@@ -3,15 +3,12 @@ package digest
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // A Story is what one run and its descendants did. An agent wrote much of its
@@ -85,7 +82,7 @@ func Tell(ctx context.Context, gate *admission.Gate, id string) (*Story, error) 
 		}
 	}
 	slices.SortStableFunc(s.Nested, func(a, b Run) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	s.Run, s.Ending = runs[id], Ending(runs[id])
+	s.Run, s.Ending = runs[id], runs[id].Condition.Text
 	if s.Bill.Metered && !s.Run.Metered {
 		s.Bill.Gap = cmp.Or(s.Bill.Gap, "the run's own model requests, outside its nested runs")
 	}
@@ -153,47 +150,4 @@ func (m mentions) ranked() []Mention {
 	}
 	slices.SortFunc(list, func(a, b Mention) int { return cmp.Or(cmp.Compare(b.Count, a.Count), strings.Compare(a.Name, b.Name)) })
 	return list
-}
-
-// stops puts into words the reasons for which deadbolt ends a run.
-var stops = map[outcome.Reason]string{
-	outcome.Signalled:           "was stopped by a signal",
-	outcome.Killed:              "was killed",
-	outcome.Halted:              "was stopped by a halt",
-	outcome.Clipped:             "was stopped by a clip",
-	outcome.DeadlinePassed:      "was stopped at its deadline",
-	outcome.LeaseExpired:        "ran out of its lease",
-	outcome.Unhealthy:           "was stopped as unhealthy",
-	outcome.Idle:                "was stopped as idle",
-	outcome.Ungated:             "was stopped for an ungated agent",
-	outcome.MemoryLimit:         "was stopped at its memory limit",
-	outcome.ProcessLimit:        "was stopped at its limit of processes",
-	outcome.LaunchFailed:        "did not start",
-	admission.ReasonRefused:     "did not start",
-	admission.ReasonParentEnded: "ended with its parent",
-}
-
-// Ending says how r ended, or that it has not, in printable words that follow its name.
-func Ending(r Run) string {
-	var report outcome.Report
-	if r.Report != nil {
-		report = *r.Report
-	}
-	switch {
-	case r.State == control.StateLost:
-		return "lost its supervisor"
-	case r.State == admission.StateUnreadable:
-		return "cannot be read"
-	case r.State == admission.StateActive:
-		return "is running"
-	case r.State == admission.StatePaused:
-		return "is paused"
-	case r.Reason != admission.ReasonCompleted:
-		stop := cmp.Or(stops[outcome.Reason(r.Reason)], "was stopped: "+strings.ReplaceAll(r.Reason, "_", " "))
-		return admission.Printable(stop + inBrackets(report.Detail))
-	case r.Report == nil:
-		return "ended"
-	}
-	status := *cmp.Or(report.CommandExitCode, &report.ExitCode)
-	return admission.Printable(fmt.Sprintf("exited with status %d%s", status, inBrackets(report.Signal)))
 }

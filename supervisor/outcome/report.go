@@ -36,8 +36,12 @@ const (
 	LaunchFailed   Reason = "launch_failed"
 )
 
-// Exit statuses of deadbolt's own. All but the last are those of timeout(1).
+// ClientLeft is the Detail of an MCP server that was stopped because nobody was left to use it.
+const ClientLeft = "its client left"
+
+// Exit statuses of deadbolt's own. All but the first and the last are those of timeout(1).
 const (
+	ExitFailOn        = 123 // the command succeeded, but the run met a condition that it was to fail on
 	ExitDeadline      = 124
 	ExitFailed        = 125 // deadbolt failed, refused the launch, or could not confirm the stop
 	ExitNotExecutable = 126
@@ -56,6 +60,8 @@ type Report struct {
 	Changed []string `json:"changed,omitempty"`
 	// Detail adds to Reason, for people.
 	Detail string `json:"detail,omitzero"`
+	// FailedOn says why ExitCode is ExitFailOn, if it is.
+	FailedOn string `json:"failed_on,omitzero"`
 	// ExitCode is the status that deadbolt run exits with.
 	ExitCode int `json:"exit_code"`
 	// CommandExitCode is the command's own status, or 128 plus the number of

@@ -107,6 +107,11 @@ type Stop struct {
 	Shared bool
 }
 
+// Changed reports whether the kill found anything to end.
+func (s Stop) Changed() bool {
+	return s.Killed != nil && s.Killed.Ended > 0 || len(s.Trees) > 0 || len(s.Silent) > 0
+}
+
 // A Silent run is killed at the gate, but its host has not confirmed the stop.
 type Silent struct {
 	ID, Host string

@@ -70,7 +70,7 @@ func (c *Call) Close() {
 // DialParent is [Dial] for the supervisor of a run that this process is inside.
 func DialParent(ctx context.Context, gateSocket string, req Request) (*Call, error) {
 	if req.Claim != nil {
-		if err := checkUnderstood(ctx, gateSocket, req.Claim.Policy); err != nil {
+		if err := checkUnderstood(ctx, gateSocket, req.Claim); err != nil {
 			return nil, err
 		}
 	}
@@ -94,10 +94,13 @@ func CallParent(ctx context.Context, gateSocket string, req Request) (Reply, err
 // firstLimits are the members of a policy that version 0 knows.
 var firstLimits = []string{"tools", "dest", "offline_tools", "irreversible", "spend_cap", "max_calls", "prices"}
 
-// checkUnderstood fails if the supervisor would ignore one of the policy's limits.
-func checkUnderstood(ctx context.Context, gateSocket string, policy admission.Policy) error {
-	var limits map[string]any
-	encoded, err := json.Marshal(policy)
+// checkUnderstood fails if the supervisor would ignore one of the claim's limits.
+func checkUnderstood(ctx context.Context, gateSocket string, claim *admission.Claim) error {
+	limits := map[string]any{}
+	if claim.Singleton {
+		limits["singleton"] = true
+	}
+	encoded, err := json.Marshal(claim.Policy)
 	if err == nil {
 		err = json.Unmarshal(encoded, &limits)
 	}

@@ -100,4 +100,9 @@ func Conclude(r *outcome.Report, e Ending) {
 	default:
 		r.ExitCode = outcome.ExitStopped
 	}
+	if r.ExitCode != 0 {
+		r.FailedOn = ""
+	} else if r.FailedOn != "" {
+		r.ExitCode = outcome.ExitFailOn
+	}
 }

@@ -56,6 +56,10 @@ type Plan struct {
 	MaxProcesses                 int
 	Health                       Health
 	Restart                      Restart
+	Singleton                    bool
+	FailOn                       FailOn
+	// Watched says that a person may be at the caller's terminal.
+	Watched bool
 
 	// Agents, if set, gives the hook to the job's coding agents. With NeedHooks, one
 	// that goes without stops the run.
@@ -94,6 +98,9 @@ type Restart struct {
 	Limit             int
 }
 
+// FailOn is supervisor.FailOn.
+type FailOn struct{ Denied, Limit bool }
+
 // Enabled reports whether the command may be started more than once.
 func (r Restart) Enabled() bool { return r.OnFailure || r.Always }
 
@@ -117,6 +124,10 @@ func (p *Plan) Entry(supervisor procgroup.Identity) registry.Entry {
 		Attached: p.Attach, OnStop: p.OnStop != "", Lent: p.Exec.User != nil,
 		Grace: p.Grace.Milliseconds(), Guard: p.Guard, Supervisor: supervisor,
 		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{supervisor}},
+	}
+	e.Limits = outcome.Limits{
+		IdleSeconds: p.IdleTimeout.Seconds(), MaxMemory: p.MaxMemory, MaxProcesses: p.MaxProcesses,
+		Confined: p.Confinement() != nil, HealthCheck: p.Health.Command != "" || p.Health.URL != "",
 	}
 	if p.Collects {
 		e.Tree.Containment, e.Tree.Keepers = procgroup.Subreaper, append(e.Tree.Keepers, p.Guard)

@@ -37,6 +37,7 @@ type Update struct {
 	Started   *Started // at each attempt
 	Suspended syscall.Signal
 	Notice    string // for the user
+	Held      string // what a call waits for, for the person at the terminal
 	Stopping  *Ending
 	Stopped   *outcome.Report // the tree is gone and that is recorded
 	Done      *outcome.Report // nothing is left to do

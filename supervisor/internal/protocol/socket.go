@@ -37,6 +37,8 @@ type Request struct {
 	Sync bool
 	// Await is answered with the report, once the tree has been stopped.
 	Await bool
+	// Probe is answered after a health check, whose result goes to the store.
+	Probe bool `json:",omitzero"`
 
 	// The rest is for the processes inside the run.
 	Who          bool
@@ -60,6 +62,9 @@ type Request struct {
 	// Start is answered once it is decided, and before that if it has to wait.
 	Start  *starts.Start `json:",omitzero"`
 	Reread bool          `json:",omitzero"` // the rules
+	// Progress is that of Run, and FailOn asks whether Run has met those conditions.
+	Progress *outcome.Progress `json:",omitzero"`
+	FailOn   *FailOn           `json:",omitzero"`
 }
 
 // A Reply answers a [Request].
@@ -75,6 +80,7 @@ type Reply struct {
 	Serves  bool // the supervisor answers the system calls of the caller's tree
 	Heard   bool `json:",omitzero"`
 	Held    bool
+	Failure string `json:",omitzero"` // the condition of FailOn that is met
 	Waiting string // why a Start does
 	Pending []admission.InboxRequest
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // An Entry describes one supervised tree. It exists from before the tree starts
@@ -46,6 +47,9 @@ type Entry struct {
 	// Within are the processes above the supervisor, if it is inside a run.
 	Within []procgroup.Identity `json:"within,omitempty"`
 	Tree   procgroup.Handle     `json:"tree,omitzero"`
+	// Limits and Progress are for operators, and only the store's copy has the latest Progress.
+	Limits   outcome.Limits   `json:"limits,omitzero"`
+	Progress outcome.Progress `json:"progress,omitzero"`
 	// Outcome is the report of a tree that is gone, kept here until the store
 	// can take it.
 	Outcome jsontext.Value `json:"outcome,omitzero"`
@@ -141,9 +145,9 @@ func (e Entry) Remove() {
 	e.removeSockets()
 }
 
-// Close withdraws e's sockets, and leaves outcome for a later process to record.
-func (e Entry) Close(outcome []byte) {
-	e.Outcome, e.Tree.Seen = outcome, nil
+// Close withdraws e's sockets, and leaves report for a later process to record.
+func (e Entry) Close(report []byte) {
+	e.Outcome, e.Tree.Seen = report, nil
 	if e.Save() != nil {
 		_ = syscall.Unlink(e.path()) // the run then shows as lost, which claims no proof
 	}

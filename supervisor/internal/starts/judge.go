@@ -203,7 +203,7 @@ func (j *Judge) try(c *trial) {
 		go cancelAtExit(ctx, c.process, cancel)
 		again := c.call
 		again.ID = d.CallID
-		answer, awaitErr := gate.Await(ctx, again, nil)
+		answer, awaitErr := gate.Hold(ctx, again)
 		if awaitErr == nil || ctx.Err() == nil {
 			d, err = answer, awaitErr
 		}

@@ -70,6 +70,9 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		return r, s.hear(conn, req)
 	case req.Heard:
 		return protocol.Reply{Heard: s.hasHeard(conn)}, nil
+	case req.Probe:
+		s.probeNow()
+		return r, nil
 	case req.Who:
 		return protocol.Reply{Parent: s.parentOf(conn)}, nil
 	}
@@ -102,6 +105,10 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		err = s.lendLock(ctx, conn, link, gate, caller)
 	case req.Run != caller:
 		err = fmt.Errorf("the caller is inside run %s, not %s", caller, req.Run)
+	case req.Progress != nil:
+		err = recordProgress(ctx, gate, caller, *req.Progress)
+	case req.FailOn != nil:
+		r.Failure, err = failureOf(ctx, gate, caller, *req.FailOn)
 	case req.Pending:
 		r.Pending, err = gate.Inbox(ctx, caller)
 	case req.End != nil && caller != s.ID:

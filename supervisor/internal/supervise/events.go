@@ -90,7 +90,12 @@ var transitions = [eventKinds][done]func(*supervision, event){
 
 func ignore(*supervision, event) {}
 
-func onStop(s *supervision, e event) { s.end(e.end) }
+func onStop(s *supervision, e event) {
+	if s.CutInput && (e.end.Reason == outcome.Completed || e.end.Reason == outcome.Signalled) {
+		e.end.Detail = outcome.ClientLeft
+	}
+	s.end(e.end)
+}
 
 func onStanding(s *supervision, e event) {
 	s.pause.want(e.standing.Paused)
@@ -149,7 +154,7 @@ func refuseStart(s *supervision, e event) { s.failLaunch(e.err) }
 
 // Restarts back off from the first delay to the last, doubling. An attempt that
 // outlasts the last starts that afresh.
-const firstBackoff, lastBackoff = 100 * time.Millisecond, 30 * time.Second
+const firstBackoff, lastBackoff = 100 * time.Millisecond, outcome.Settled
 
 func backOff(s *supervision, _ event) {
 	s.backoff = min(max(2*s.backoff, firstBackoff), lastBackoff)
@@ -171,6 +176,7 @@ func onCleared(s *supervision, e event) {
 	}
 	s.phase, s.last, s.current = waiting, s.current, nil
 	if s.mayRestart() {
+		s.noteExit(time.Since(s.last.began))
 		backOff(s, e)
 	} else {
 		complete(s, e)

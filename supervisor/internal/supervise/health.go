@@ -23,10 +23,9 @@ func (s *supervision) checkHealth(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		s.noteHealth(tree, err == nil)
 		starting := !tree.healthy.Load() && time.Since(tree.began) < s.Health.StartPeriod
-		if err == nil {
-			tree.healthy.Store(true)
-		} else if starting || s.active.Load() != tree {
+		if starting || s.active.Load() != tree {
 			err = nil
 		}
 	}

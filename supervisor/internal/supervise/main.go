@@ -59,7 +59,7 @@ func supervise(guard *launch.Link) {
 	}
 	s.advance()
 
-	s.serve(orders, signals, append(tasks, s.watch, s.renew, s.watchIdle, s.watchLimits, s.notify))
+	s.serve(orders, signals, append(tasks, s.watch, s.renew, s.watchIdle, s.watchLimits, s.notify, s.tellProgress))
 	s.gate.Close()
 	s.guard.Put(protocol.Update{Done: &s.report})
 }
@@ -130,7 +130,7 @@ func (s *supervision) claim(ctx context.Context) error {
 	}
 	claim := admission.Claim{
 		ID: s.ID, Name: s.Name, Host: s.entry.Host, Labels: s.Labels,
-		Deadline: s.Until.Wall, TTL: s.LeaseTTL, Policy: s.Policy, Owner: owner,
+		Deadline: s.Until.Wall, TTL: s.LeaseTTL, Policy: s.Policy, Owner: owner, Singleton: s.Singleton,
 	}
 	if s.claimAdmitsStart() {
 		claim.Tool = s.Tool

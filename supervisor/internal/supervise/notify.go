@@ -21,9 +21,10 @@ const (
 )
 
 // notify runs the notifier for each new request of the run and its descendants,
-// by whichever route it was made.
+// by whichever route it was made, and tells the terminal of those that are held.
 func (s *supervision) notify(context.Context) error {
-	if s.OnRequest == "" {
+	watched := s.Watched && s.gate.Store != nil // one supervisor speaks for the runs nested in it
+	if s.OnRequest == "" && !watched {
 		return nil
 	}
 	var notifiers sync.WaitGroup
@@ -37,7 +38,10 @@ func (s *supervision) notify(context.Context) error {
 			still := make(map[string]bool, len(pending))
 			for _, request := range pending {
 				still[request.ID] = true
-				if told[request.ID] {
+				if !told[request.ID] && watched && s.peers.approvalWait(request.Run) > 0 {
+					s.guard.Put(protocol.Update{Held: request.Tool + " waits for approval; from another terminal: deadbolt pending " + request.ID})
+				}
+				if told[request.ID] || s.OnRequest == "" {
 					continue
 				}
 				slots <- struct{}{}

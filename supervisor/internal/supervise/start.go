@@ -103,6 +103,7 @@ func (s *supervision) start() {
 		s.guard.Flush() // the link is all but empty, so this cannot block
 	} else {
 		s.report.Restarts++
+		s.progress.update(func(p *outcome.Progress) { p.Restarts, p.Restarted = s.report.Restarts, time.Now().UTC() })
 	}
 	s.unusedAllow.Store(nil)
 	tree, err := procgroup.Own(s.Exec)
@@ -130,6 +131,7 @@ func (s *supervision) startFailed(err error) {
 		s.report.CommandExitCode, s.report.Signal = new(outcome.ExitStatus(err)), ""
 		if s.mayRestart() {
 			go s.warn("the restart failed, and will be tried again: %v", err) // standard error may be a full pipe
+			s.noteExit(0)
 			backOff(s, event{})
 			return
 		}

@@ -54,6 +54,7 @@ type supervision struct {
 	confined confinements
 	hooked   hooked
 	reached  memo[reachedHost]
+	progress progress
 	stopped  latch
 	finished chan struct{} // closed when the loop has ended
 	// unusedAllow is the id of the call that allowed a start which has not happened yet.
@@ -86,7 +87,7 @@ func newSupervision(p *protocol.Plan, guard *launch.Link) *supervision {
 	s := &supervision{Plan: p, guard: protocol.Outbox{Link: guard}, report: p.NewReport(), events: make(chan event, 16)}
 	s.report.Proved = true // until something starts
 	s.stopped.set = make(chan struct{})
-	s.finished = make(chan struct{})
+	s.finished, s.progress.changed = make(chan struct{}), make(chan struct{}, 1)
 	s.work, s.endWork = context.WithCancel(context.Background())
 	s.grace, s.endGrace = context.WithCancel(context.Background())
 	s.cleaning, s.endCleanup = context.WithCancelCause(context.Background())
@@ -223,6 +224,7 @@ func (s *supervision) end(e protocol.Ending) {
 func (s *supervision) clear() {
 	s.phase = clearing
 	s.active.Store(nil)
+	s.progress.update(func(p *outcome.Progress) { p.Healthy = false })
 	s.pause.interrupt()
 	tree, reason := s.current, outcome.Completed
 	if s.ending != nil {
@@ -256,6 +258,7 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 		saveBack()
 		cleanup.Review(s.Plan, &report)
 	}
+	report.FailedOn = s.failedOn(report)
 	s.recorder.Conclude(&report, end)
 	s.stopped.release(report)
 	if s.OnStop != "" || s.Agents != nil {

@@ -84,6 +84,22 @@ func (t *Terminal) Restore() {
 	}
 }
 
+// Tell shows a printable line to the person at the terminal. A program that draws the
+// screen is not written over: the line is then a desktop notification, with the bell.
+func (t *Terminal) Tell(line string) {
+	if t == nil {
+		return
+	}
+	modes, err := unix.IoctlGetTermios(t.fd, getModes)
+	switch {
+	case err != nil || modes.Lflag&unix.TOSTOP != 0 && !t.Foreground():
+	case modes.Lflag&unix.ICANON == 0:
+		_, _ = unix.Write(t.fd, []byte("\x1b]9;"+line+"\a\a"))
+	default:
+		_, _ = unix.Write(t.fd, []byte(line+"\n"))
+	}
+}
+
 // feedsPager reports whether another command of our pipeline is still running,
 // in which case the modes may be that command's.
 func feedsPager() bool {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -31,7 +30,7 @@ func Report(w io.Writer, d *digest.Digest, all bool) error {
 
 // printDigest fits d into a screen. Findings wrap, and are never cut short.
 func printDigest(out io.Writer, d *digest.Digest, width, height int) {
-	labels, headline := runLabels(d.Runs), digestHeadline(d)
+	labels, headline := d.Labels(), digestHeadline(d)
 	fmt.Fprintln(out, headline)
 	if len(d.Runs) == 0 && len(d.Attention) == 0 {
 		return
@@ -64,21 +63,6 @@ func printDigest(out io.Writer, d *digest.Digest, width, height int) {
 		}
 		printSection(out, rows, len(d.Denials), width)
 	}
-}
-
-// runLabels calls each run by its name, unless another shares it.
-func runLabels(runs []digest.Run) map[string]string {
-	labels, bearers := map[string]string{}, map[string]int{}
-	for _, run := range runs {
-		bearers[run.Name]++
-	}
-	for _, run := range runs {
-		labels[run.ID] = cmp.Or(run.Name, run.ID)
-		if run.Name != "" && bearers[run.Name] > 1 {
-			labels[run.ID] += " (" + run.ID + ")"
-		}
-	}
-	return labels
 }
 
 func digestHeadline(d *digest.Digest) string {
@@ -141,12 +125,6 @@ func printLeftOut(out io.Writer, n int) {
 }
 
 func digestRow(run digest.Run) string {
-	state := cmp.Or(run.Reason, string(run.State))
-	if run.State == control.StateLost {
-		state = string(run.State)
-	} else if run.Report != nil {
-		state += fmt.Sprintf(" (%d)", run.Report.ExitCode)
-	}
 	const mostTools = 3
 	var tools []string
 	for i, use := range run.Tools {
@@ -165,7 +143,7 @@ func digestRow(run digest.Run) string {
 		ran = "unknown"
 	}
 	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%s",
-		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), ran, spendCell(run.Spend, nil, run.Bill), run.Denied, calls)
+		run.ID, cmp.Or(run.Name, "-"), run.Condition.Label, ran, spendCell(run.Spend, nil, run.Bill), run.Denied, calls)
 }
 
 func denialCause(denial digest.Denial) string {

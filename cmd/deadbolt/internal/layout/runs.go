@@ -11,6 +11,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 // Runs prints a table of runs, each with its processes.
@@ -81,13 +82,7 @@ func renderRuns(runs []control.Status, perRun int) []string {
 }
 
 func renderRun(run control.Status) string {
-	state, left := string(run.State), "-"
-	if run.State == admission.StateKilled {
-		state = run.Reason
-	}
-	if run.Report != nil {
-		state += fmt.Sprintf(" (%d)", run.Report.ExitCode)
-	}
+	left := "-"
 	until := run.EndedAt
 	if until.IsZero() {
 		until = time.Now()
@@ -104,5 +99,5 @@ func renderRun(run control.Status) string {
 		usage = fmt.Sprintf("%d\t%s\t%s", len(run.Processes), cpuTime(run.CPU), size(run.Memory))
 	}
 	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
-		run.ID, cmp.Or(run.Name, "-"), admission.Printable(state), span(until.Sub(run.CreatedAt)), left, calls, spend, usage)
+		run.ID, cmp.Or(run.Name, "-"), digest.ConditionOf(run).Label, span(until.Sub(run.CreatedAt)), left, calls, spend, usage)
 }

@@ -25,7 +25,8 @@ type stepTable struct {
 const statusWidth = len("UNANSWERED")
 
 func newStepTable(s *digest.Story, width int) *stepTable {
-	t := &stepTable{top: s.Run.ID, labels: runLabels(append([]digest.Run{s.Run}, s.Nested...)), clock: time.TimeOnly, width: width}
+	all := digest.Digest{Runs: append([]digest.Run{s.Run}, s.Nested...)}
+	t := &stepTable{top: s.Run.ID, labels: all.Labels(), clock: time.TimeOnly, width: width}
 	if n := len(s.Steps); n > 0 && s.Steps[n-1].Time.Sub(s.Run.CreatedAt) >= 24*time.Hour {
 		t.clock = "Jan _2 15:04"
 	}

@@ -132,11 +132,27 @@ func storyTimes(run digest.Run) string {
 
 // storyLimits returns the run's limits as the flags that would set them.
 func storyLimits(s *digest.Story) (flags []string) {
-	if !s.Deadline.IsZero() {
-		limit := span(s.Deadline.Sub(s.Run.CreatedAt).Round(time.Second))
-		flags = append(flags, "--deadline "+strings.NewReplacer("00s", "", "00m", "", "00h", "").Replace(limit))
+	duration := func(flag string, d time.Duration) {
+		text := strings.NewReplacer("00s", "", "00m", "", "00h", "").Replace(span(d))
+		if d < time.Minute {
+			text = d.String()
+		}
+		flags = append(flags, flag+" "+text)
 	}
-	confined := s.Run.Report != nil && s.Run.Report.Confinement != nil
+	if !s.Deadline.IsZero() {
+		duration("--deadline", s.Deadline.Sub(s.Run.CreatedAt).Round(time.Second))
+	}
+	limits := s.Run.Limits
+	if limits.IdleSeconds > 0 {
+		duration("--idle-timeout", time.Duration(math.Round(limits.IdleSeconds*1000))*time.Millisecond)
+	}
+	if limits.MaxMemory > 0 {
+		flags = append(flags, "--max-memory "+exactSize(limits.MaxMemory))
+	}
+	if limits.MaxProcesses > 0 {
+		flags = append(flags, fmt.Sprint("--max-processes ", limits.MaxProcesses))
+	}
+	confined := limits.Confined
 	if confined {
 		flags = append(flags, "--confine")
 	}
@@ -184,7 +200,7 @@ func storyFindings(s *digest.Story, labels map[string]string, width int) (lines 
 	const most = 4
 	for _, f := range s.Attention {
 		switch {
-		case f.Kind == digest.Stopped, f.Kind == digest.Changed, f.Run == s.Run.ID && f.Text == s.Ending:
+		case f.Kind == digest.Blocked, f.Kind == digest.Stopped && f.Run == s.Run.ID, f.Kind == digest.Changed, f.Run == s.Run.ID && f.Text == s.Ending:
 		case f.Run == s.Run.ID || f.Run == "":
 			lines = append(lines, "* "+f.Text)
 		default:
