@@ -34,6 +34,8 @@ type spendingModel struct {
 	First *model.Call
 	// Before is put before each later command.
 	Before string
+	// Calls are the replies to the first steps of each conversation.
+	Calls []model.Call
 }
 
 // A billedRequest is one that a spendingModel answered.
@@ -59,6 +61,9 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 	mock := &model.Mock{Usage: replyUsage}
 	mock.Next = func(r model.Request) *model.Call {
 		all := mock.Requests()
+		if r.Step < len(script.Calls) && !strings.HasSuffix(r.Path, ":generateContent") { // which is Gemini CLI's router
+			return &script.Calls[r.Step]
+		}
 		if len(all) == 1 && script.First != nil {
 			return script.First
 		}

@@ -30,6 +30,7 @@ func TestTheCommandsThatAreForbiddenInsideARun(t *testing.T) {
 		"action approve", "approve", "console", "credential issue", "deny", "ensure", "import", "issue", "policy", "prune", "rearm",
 		"register-child", "resume", "serve", "supervise", "supervisor issue",
 	}
+	slices.Sort(forbidden)
 	if !slices.Equal(forbidden, want) {
 		t.Errorf("forbidden are %q, want %q", forbidden, want)
 	}

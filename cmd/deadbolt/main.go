@@ -25,8 +25,8 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "deadbolt",
 		Short: "Run software agents under a gate, and stop them for certain",
-		Example: `  deadbolt run --deadline 8h --tools read -- ./agent
-  deadbolt ps
+		Example: `  deadbolt run --name nightly --deadline 8h --spend-cap 5 --deny 'git push' --record -- ./nightly.sh
+  deadbolt show nightly
   deadbolt kill --all`,
 		Version:       buildVersion(),
 		SilenceErrors: true,
@@ -34,7 +34,9 @@ func newRoot() *cobra.Command {
 	}
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetVersionTemplate("deadbolt {{.Version}}\n")
-	addLeaseFlag(root.PersistentFlags())
+	// Scripts for DeadBolt 2.0 may give it to any command.
+	addLeaseFlag(root.PersistentFlags()).Hidden = true
+	cobra.EnableCommandSorting = false
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, cmd := range commands {
@@ -42,14 +44,17 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run and stop:", newRun(), newPS(), newWait(), newLogs(), newPause(), newResume(), newKill(), newHalt(), newRearm(),
-		newAdmit(), newSpend(), newHook(), newTools(), newMCPProxy(), newMCPBundle(), newContain(),
-		newDoctor(), newDrill(), newImport(), newManual(), newVersion())
-	section("Operate the gate:", newEnsure(), newIssue(), newSupervise(), newRegisterChild(), newStatus(), newPolicy(), newClip(),
-		newExplain(), newPending(), newApprove(), newDeny(), newAction(), newConsole(), newServe(),
+	section("Every day:", withLease(newRun()), newPS(), newLogs(), newShow(), newReport(), newPending(), newApprove(), newDeny(),
+		newPause(), newResume(), newKill(), newConsole())
+	section("Limit and stop:", newPolicy(), newExplain(), newTools(), newClip(), newWait(), newHalt(), newRearm())
+	section("Put calls to the gate:", withLease(newMCPProxy()), withLease(newMCPBundle()), newHook(), newAdmit(), newSpend())
+	section("Evidence and upkeep:", newEvents(), newExport(), newVerify(), newPrune(), newDoctor(), newDrill(),
+		newContain(), newManual(), newVersion())
+	section("The protocol of DeadBolt 2.0:", withLease(newServe()), withLease(newEnsure()), withLease(newIssue()),
+		withLease(newSupervise()), withLease(newRegisterChild()), newStatus(), newAction(),
 		credentials{"credential", admission.RoleAdmission, "let a program ask for one run's admissions"}.newFamily(),
-		credentials{"supervisor", admission.RoleSupervisor, "let a program renew one supervised run"}.newFamily())
-	section("Read the evidence:", newReport(), newShow(), newEvents(), newExport(), newIncident(), newVerify(), newPrune())
+		credentials{"supervisor", admission.RoleSupervisor, "let a program renew one supervised run"}.newFamily(),
+		newIncident(), withLease(newImport()))
 	addCommonChecks(root)
 	return root
 }
@@ -57,7 +62,7 @@ func newRoot() *cobra.Command {
 // addCommonChecks gives cmd, and every command under it, what none may go without.
 func addCommonChecks(cmd *cobra.Command) {
 	// A wrapper may give these as defaults, since none is a limit or names a target.
-	defaults := []string{"grace", "report", "containment", "name"}
+	defaults := []string{"grace", "report", "containment", "name", "lease-ttl-secs"}
 	if cmd.Name() == "run" {
 		defaults = append(defaults, "agent") // here it names the new run
 	}

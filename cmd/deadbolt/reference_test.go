@@ -53,8 +53,7 @@ func reference(root *cobra.Command) string {
 			}
 		}
 	}
-	add("\n`deadbolt --version` prints the version, and `deadbolt completion SHELL` a completion script. Every command takes:")
-	addFlags(describeFlags(root.PersistentFlags()))
+	add("\n`deadbolt --version` prints the version, and `deadbolt completion SHELL` a completion script.")
 
 	for _, cmd := range documented(root)[1:] {
 		add("\n%s %s", strings.Repeat("#", len(strings.Fields(cmd.CommandPath()))), cmd.CommandPath())

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
@@ -16,8 +17,14 @@ import (
 // leaseTTL is the global --lease-ttl-secs flag.
 var leaseTTL = time.Minute
 
-func addLeaseFlag(fs *pflag.FlagSet) {
-	const usage = "`seconds` that a lease lasts without renewal, 1 to 86400 (default 60); only for runs that this command makes"
+// withLease shows that flag on a command that makes runs.
+func withLease(cmd *cobra.Command) *cobra.Command {
+	addLeaseFlag(cmd.Flags())
+	return cmd
+}
+
+func addLeaseFlag(fs *pflag.FlagSet) *pflag.Flag {
+	const usage = "`seconds` that a new run's lease lasts without renewal, 1 to 86400 (default 60)"
 	option.Add(fs, option.Number, "lease-ttl-secs", usage, func(text string) error {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 1 || n > 86400 {
@@ -26,6 +33,7 @@ func addLeaseFlag(fs *pflag.FlagSet) {
 		leaseTTL = time.Duration(n) * time.Second
 		return nil
 	})
+	return fs.Lookup("lease-ttl-secs")
 }
 
 // addIntFlag adds an integer flag for which a leading zero does not mean octal.
