@@ -54,7 +54,7 @@ func TestCommonMistakesAreNamed(t *testing.T) {
 	w.Run("halt", "nightly").Exits(2).StderrHas(`unexpected argument "nightly"`)
 	w.Run("deny", "req-1").Exits(2).StderrHas("deny --request ID")
 	w.Run("approve", "req-1").Exits(2).StderrHas("--request ID")
-	w.Run("run", "--tools", "read", "--", w.Bin, "admit", "rm").Exits(1).StderrHas("deadbolt:purpose_exceeded\n", "rm is clipped, or")
+	w.Run("run", "--tools", "read", "--", w.Bin, "admit", "rm").Exits(1).StderrHas("deadbolt:purpose_exceeded\n", "the run's limits forbid it")
 	w.OK("version").StdoutIs(w.OK("--version").Stdout)
 }
 

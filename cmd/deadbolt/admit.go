@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,10 +12,27 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 )
 
-// denialCauses words the codes that do not speak for themselves. Each takes the tool.
-var denialCauses = map[admission.Code]string{
-	admission.CodePurposeExceeded: "%s is clipped, or it or its destination is not on the run's lists; 'deadbolt explain' says which",
-	admission.CodeSpendCap:        "%s does not fit under a spend cap or a limit of calls",
+// denialWords says for people what each code of a denial means.
+var denialWords = map[admission.Code]string{
+	admission.CodeNoLease:          "there is no such run",
+	admission.CodeKilled:           "the run has ended",
+	admission.CodeDeadlineExceeded: "the run's deadline has passed",
+	admission.CodeLeaseExpired:     "the run's lease has run out",
+	admission.CodePaused:           "the run is paused",
+	admission.CodeSpendCap:         "it does not fit under a spend cap or a limit of calls",
+	admission.CodePurposeExceeded:  "the run's limits forbid it, and 'deadbolt explain' says which",
+	admission.CodeNeedsHuman:       "it needs an approval",
+}
+
+// inPlainWords rewords a denial, whose code is printed on a line of its own.
+func inPlainWords(err error) error {
+	denial, ok := errors.AsType[*admission.Error](err)
+	if !ok || !errors.Is(err, admission.ErrDenied) || denialWords[denial.Code] == "" {
+		return err
+	}
+	reworded := *denial
+	reworded.Message = strings.Replace(denial.Message, string(denial.Code), denialWords[denial.Code], 1)
+	return &reworded
 }
 
 func newAdmit() *cobra.Command {
@@ -41,11 +58,7 @@ name a sidecar and a run to ask for.`,
 			}
 			defer client.Close()
 			request.Tool = args[0]
-			err = client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil })
-			if denial, ok := errors.AsType[*admission.Error](err); ok && denialCauses[denial.Code] != "" && errors.Is(err, admission.ErrDenied) {
-				return fmt.Errorf("%w; "+denialCauses[denial.Code], err, admission.Printable(request.Tool))
-			}
-			return err
+			return inPlainWords(client.Dispatch(cmd.Context(), request, func(context.Context) error { return nil }))
 		},
 	}
 	addArgumentsFlag(cmd, &request)
