@@ -30,8 +30,9 @@ func benchGateOverTCP(b *B) {
 	store := newGateStore(b)
 	ours, opa := store.serve(freePort(b)).asking(store.worker("worker")), serveOPA(b, freePort(b))
 
+	b.Compare(Row{Measure: "admission, TCP, 1 connection, median by wrk", Peer: "OPA", Target: AtMostTimes(0.75)}, 7,
+		ours.wrk(store.World), opa.wrk(store.World))
 	calls := inBlocks(b, 40, 500, ours.keptCall(), opa.keptCall())
-	reportCalls(b, "admission, TCP, 1 connection, median", "OPA", calls, 50, AtMostTimes(0.75))
 	reportCalls(b, "admission, TCP, 1 connection, p99", "OPA", calls, 99, AtMostTimes(2))
 
 	const burst = 10_000

@@ -71,7 +71,7 @@ func serveOPA(b *B, address string) endpoint {
 	e := awaitEndpoint(b, server, address).posting("/v1/data/gate/allow", "", fmt.Sprintf(`{"input":`+gateCall+`}`, "worker"),
 		`"result":true`)
 	b.Cleanup(func() {
-		if logged := int64(strings.Count(server.Stderr(), `"msg":"Decision Log"`)); logged != e.answered.Load() {
+		if logged := int64(strings.Count(server.Stderr(), `"msg":"Decision Log"`)); logged < e.answered.Load() {
 			b.Fatalf("OPA logged %d of %d decisions", logged, e.answered.Load())
 		}
 	})

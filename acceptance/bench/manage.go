@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 )
 
 func init() {
@@ -15,7 +17,7 @@ func init() {
 		b.Part(func(b *B) { benchPs(b, 1) })
 		b.Part(func(b *B) { benchPs(b, 200) })
 		for _, containment := range []string{"cgroup", "subreaper"} {
-			b.Part(func(b *B) { benchKillAll(b, containment) })
+			b.Part(func(b *B) { benchManyRuns(b, containment) })
 			b.Part(func(b *B) { benchPause(b, containment) })
 		}
 		b.Part(func(b *B) { benchLogs(b, "large writes", "head -c 400000000 /dev/zero") })
@@ -59,18 +61,28 @@ func benchPs(b *B, runs int) {
 	}
 }
 
-func benchKillAll(b *B, containment string) {
-	w := b.World()
+// benchManyRuns pauses and kills whole hosts of idle runs. An ordinary user has no cgroup.
+func benchManyRuns(b *B, containment string) {
+	user := harness.Root
+	if containment == "subreaper" {
+		user = harness.Unprivileged
+	}
+	w := b.World(user)
+	pauses := map[int]Samples{}
 	killAll := func(runs int) Trial {
 		return func() time.Duration {
 			for range runs {
-				w.OK("run", "--detach", "--containment", containment, "--deadline", "10m", "--", "sleep", "600")
+				w.OK("run", "--detach", "--containment", containment, "--label", "a=b", "--deadline", "10m", "--", "sleep", "600")
 			}
 			time.Sleep(time.Second) // until they are idle
+			pauses[runs] = append(pauses[runs], b.Time(w.Command("pause", "--label", "a=b")))
+			w.OK("resume", "--label", "a=b")
 			return b.Time(w.Command("kill", "--all"))
 		}
 	}
-	b.Compare(Row{Measure: "kill --all, 200 runs, " + containment, Peer: "20 runs"}, 3, killAll(200), killAll(20))
+	b.Compare(Row{Measure: "kill --all, 200 runs, " + containment, Peer: "20 runs", Target: AtMostTimes(12)}, 3, killAll(200), killAll(20))
+	b.Report(Row{Measure: "pause --label, 200 runs, " + containment, Unit: Seconds, Figure: pauses[200].Median(),
+		Peer: "20 runs", PeerFigure: pauses[20].Median(), Target: AtMostTimes(12)})
 }
 
 func benchPause(b *B, containment string) {

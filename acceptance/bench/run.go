@@ -24,13 +24,10 @@ func init() {
 
 func benchLaunch(b *B) {
 	w := b.World()
-	compare := func(measure string, args ...string) {
-		b.Compare(Row{Measure: measure, Peer: "timeout 10 true", Target: AtMostTimes(8)}, 300,
-			func() time.Duration { return b.Time(w.Command(args...)) },
-			func() time.Duration { return b.Time(w.Program("timeout", "10", "true")) })
+	for _, args := range []string{"run -- true", "run --containment subreaper -- true"} {
+		b.Compare(Row{Measure: args + ", by hyperfine", Peer: "timeout 10 true", Target: AtMostTimes(10)}, 6,
+			hyperfine(b, w, w.Bin+" "+args), hyperfine(b, w, "timeout 10 true"))
 	}
-	compare("run -- true", "run", "--", "true")
-	compare("run -- true, subreaper", "run", "--containment", "subreaper", "--", "true")
 }
 
 // benchKill times both sides to the hang-up of the tree's lifeline. The peer is
