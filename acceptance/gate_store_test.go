@@ -10,7 +10,6 @@ import (
 	"sync"
 	"testing"
 
-	"golang.org/x/sys/unix"
 	_ "modernc.org/sqlite"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
@@ -68,28 +67,28 @@ func TestGateRefusesUnsafeDamagedAndForeignStores(t *testing.T) {
 		return func(t *testing.T, w *harness.World) { gateSQL(t, w, text) }
 	}
 	for name, spoil := range map[string]spoiler{
-		"a folder that the group can write": shell("chmod 770 state"),
-		"a sticky folder that all can":      shell("chmod 1777 state"),
-		"a higher folder that all can":      shell("chmod 777 ."),
-		"another user's folder":             asRoot("chown 65534 state"),
-		"another user's database":           asRoot("chown 65534 state/deadbolt.db"),
-		"a readable database":               shell("chmod 640 state/deadbolt.db"),
-		"a read-only database":              shell("chmod 400 state/deadbolt.db"),
-		"a readable mirror":                 shell("chmod 644 state/events.jsonl"),
-		"a readable WAL":                    shell("touch state/deadbolt.db-wal; chmod 644 state/deadbolt.db-wal"),
-		"a linked shm":                      shell("ln -sf ../elsewhere state/deadbolt.db-shm"),
-		"a FIFO for a journal":              shell("mkfifo -m 600 state/deadbolt.db-journal"),
-		"a symbolic link":                   shell("mv state/deadbolt.db state/real; ln -s real state/deadbolt.db"),
-		"a hard link":                       shell("ln state/events.jsonl state/second"),
-		"an ACL":                            gateDefaultACL,
-		"the database as mirror":            setenv("DEADBOLT_EVENTS", "state/../state/deadbolt.db"),
-		"the WAL as mirror":                 setenv("DEADBOLT_EVENTS", "state/deadbolt.db-wal"),
-		"a database in memory":              setenv("DEADBOLT_DB", ":memory:"),
-		"a URI":                             setenv("DEADBOLT_DB", "file:x?mode=memory"),
-		"a mirror with no database":         shell("rm state/deadbolt.db*"),
-		"not a database":                    shell("rm -f state/deadbolt.db-wal; seq 5000 >state/deadbolt.db"),
-		"a newer schema":                    statement("PRAGMA user_version = 999"),
-		"a missing table":                   statement("DROP TABLE runs"),
+		"a folder that another group can write": asRoot("chgrp 65534 state; chmod 770 state"),
+		"a sticky folder that all can":          shell("chmod 1777 state"),
+		"a higher folder that all can":          shell("chmod 777 ."),
+		"another user's folder":                 asRoot("chown 65534 state"),
+		"another user's database":               asRoot("chown 65534 state/deadbolt.db"),
+		"a readable database":                   shell("chmod 640 state/deadbolt.db"),
+		"a read-only database":                  shell("chmod 400 state/deadbolt.db"),
+		"a readable mirror":                     shell("chmod 644 state/events.jsonl"),
+		"a readable WAL":                        shell("touch state/deadbolt.db-wal; chmod 644 state/deadbolt.db-wal"),
+		"a linked shm":                          shell("ln -sf ../elsewhere state/deadbolt.db-shm"),
+		"a FIFO for a journal":                  shell("mkfifo -m 600 state/deadbolt.db-journal"),
+		"a symbolic link":                       shell("mv state/deadbolt.db state/real; ln -s real state/deadbolt.db"),
+		"a hard link":                           shell("ln state/events.jsonl state/second"),
+		"an ACL":                                gateAllowingACL,
+		"the database as mirror":                setenv("DEADBOLT_EVENTS", "state/../state/deadbolt.db"),
+		"the WAL as mirror":                     setenv("DEADBOLT_EVENTS", "state/deadbolt.db-wal"),
+		"a database in memory":                  setenv("DEADBOLT_DB", ":memory:"),
+		"a URI":                                 setenv("DEADBOLT_DB", "file:x?mode=memory"),
+		"a mirror with no database":             shell("rm state/deadbolt.db*"),
+		"not a database":                        shell("rm -f state/deadbolt.db-wal; seq 5000 >state/deadbolt.db"),
+		"a newer schema":                        statement("PRAGMA user_version = 999"),
+		"a missing table":                       statement("DROP TABLE runs"),
 		"another program's database": func(t *testing.T, w *harness.World) {
 			w.Sh("rm -r state/*; touch state/deadbolt.db; chmod 600 state/deadbolt.db").Exits(0)
 			gateSQL(t, w, "PRAGMA journal_mode = WAL; PRAGMA user_version = 1; CREATE TABLE leases (agent_id TEXT PRIMARY KEY)")
@@ -150,16 +149,11 @@ func TestGateDeniesARunWhoseRowIsUnreadable(t *testing.T) {
 	}
 }
 
-func gateDefaultACL(t *testing.T, w *harness.World) {
-	if runtime.GOOS == "darwin" {
-		w.Sh("chmod +a 'everyone allow read' state").Exits(0)
-		return
+func gateAllowingACL(t *testing.T, w *harness.World) {
+	if runtime.GOOS != "darwin" {
+		t.Skip("only on macOS does a list outrank the mode")
 	}
-	// Version 2, then the entries for owner, group and others: tag, rights, id.
-	const acl = "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x04\x00\x07\x00\xff\xff\xff\xff" + "\x20\x00\x07\x00\xff\xff\xff\xff"
-	if err := unix.Setxattr(filepath.Dir(w.DB), "system.posix_acl_default", []byte(acl), 0); err != nil {
-		t.Skipf("this file system has no ACLs: %v", err)
-	}
+	w.Sh("chmod +a 'everyone allow read' state").Exits(0)
 }
 
 func TestGateDeniesWhileTheStoreIsLocked(t *testing.T) {

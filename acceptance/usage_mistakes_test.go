@@ -78,8 +78,8 @@ func TestDoctorFailsWhereARunWould(t *testing.T) {
 		mode       os.FileMode
 		cause      string
 	}{
-		{"open", "x.db", 0o770, "others can write"},
-		{"above", "new/x.db", 0o770, "others can write"},
+		{"open", "x.db", 0o707, "others can write"},
+		{"above", "new/x.db", 0o707, "others can write"},
 		{"shut", "new/x.db", 0o500, "permission denied"},
 	} {
 		if err := os.Chmod(w.Mkdir(c.folder), c.mode); err != nil {

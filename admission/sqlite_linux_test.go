@@ -1,10 +1,7 @@
 package admission_test
 
 import (
-	"encoding/binary"
-	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -42,22 +39,6 @@ func TestFullDisk(t *testing.T) {
 		t.Errorf("the approval must have been kept, and work once: %q, %q", first, second)
 	}
 	f.verify("")
-}
-
-func TestAccessControlListIsRefused(t *testing.T) {
-	onlySQLite(t)
-	p := newStore(t)
-	acl := binary.LittleEndian.AppendUint32(nil, 2)
-	for _, tag := range []uint32{0x01, 0x04, 0x20} { // owner, group and others, with every permission
-		acl = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(acl, 7<<16|tag), ^uint32(0))
-	}
-	dir := filepath.Dir(p.DB)
-	if err := errors.Join(os.Mkdir(dir, 0o700), unix.Setxattr(dir, "system.posix_acl_default", acl, 0)); err != nil {
-		t.Skipf("this file system has no access control lists: %v", err)
-	}
-	if _, err := Open(t.Context(), Options{Paths: p}); err == nil || !strings.Contains(err.Error(), "access control list") {
-		t.Errorf("Open: %v", err)
-	}
 }
 
 func TestLackOfDescriptorsIsNamed(t *testing.T) {

@@ -69,7 +69,7 @@ func TestUnfitStoresAreRefusedUntouched(t *testing.T) {
 		"hard links":       func(p *Paths) error { return os.Link(p.DB, p.DB+".bak") },
 		"symbolic link":    func(p *Paths) error { p.DB += ".link"; return os.Symlink("gate.db", p.DB) },
 		"not a regular":    func(p *Paths) error { return os.Mkdir(p.DB+"-journal", 0o700) },
-		"store's folder":   func(p *Paths) error { return os.Chmod(filepath.Dir(p.DB), 0o775) },
+		"store's folder":   func(p *Paths) error { return os.Chmod(filepath.Dir(p.DB), 0o757) },
 		"could replace":    func(p *Paths) error { return os.Chmod(filepath.Dir(filepath.Dir(p.DB)), 0o777) },
 		"on disk":          func(p *Paths) error { p.DB = filepath.Dir(p.DB) + "/:memory:"; return nil },
 		"own files": func(p *Paths) error {

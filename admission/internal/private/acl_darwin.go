@@ -15,25 +15,19 @@ func checkACL(path string) error {
 		return err
 	}
 	request := unix.Attrlist{Bitmapcount: unix.ATTR_BIT_MAP_COUNT, Commonattr: unix.ATTR_CMN_EXTENDED_SECURITY}
-	// The reply is its own length, an attrreference_t, and then what that
-	// refers to: a kauth_filesec, if the file has one.
-	var reply struct {
-		length, offset, size uint32
-		magic                uint32
-		owner, group         [16]byte
-		entries              uint32
-		rest                 [4096]byte
-	}
+	var reply [4096]byte // a list has at most 128 entries
 	_, _, errno := syscall.Syscall6(syscall.SYS_GETATTRLIST, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(&request)),
 		uintptr(unsafe.Pointer(&reply)), unsafe.Sizeof(reply), unix.FSOPT_NOFOLLOW, 0)
-	const noACL = ^uint32(0)
 	switch {
 	case errno == unix.ENOTSUP:
 		return nil
 	case errno != 0:
 		return &fs.PathError{Op: "read the access control list of", Path: path, Err: errno}
-	case reply.size != 0 && reply.entries != 0 && reply.entries != noACL:
-		return fmt.Errorf("%s has an access control list, which may let others in; remove it with 'chmod -N'", path)
+	case allowsAnyone(reply[:]):
+		return fmt.Errorf("%s has an access control list that lets others in; remove it with 'chmod -N'", path)
 	}
 	return nil
 }
+
+// listsOtherWriters is false, as a list here is apart from the mode.
+func listsOtherWriters(string) bool { return false }

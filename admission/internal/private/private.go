@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -15,8 +16,15 @@ import (
 )
 
 // Resolve returns an absolute path with the symbolic links in its folder
-// followed, as far as the folder exists.
+// followed, as far as the folder exists, and in the file system's own spelling.
 func Resolve(path string) string {
+	if runtime.GOOS == "darwin" {
+		return respell(followLinks(path), os.Lstat)
+	}
+	return followLinks(path)
+}
+
+func followLinks(path string) string {
 	dir, rest := filepath.Dir(path), filepath.Base(path)
 	for {
 		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
@@ -122,7 +130,7 @@ func checkFolder(dir string) (string, error) {
 		return "", err
 	case int(st.Uid) != os.Geteuid():
 		return "", fmt.Errorf("the store's folder %s belongs to user %d, not to you; keep the store in a folder of your own", dir, st.Uid)
-	case st.Mode&0o022 != 0:
+	case othersCanWrite(dir, &st):
 		return "", fmt.Errorf("others can write to the store's folder %s (mode %04o); keep the store in a folder of mode 0700",
 			dir, st.Mode&0o7777)
 	}
@@ -154,9 +162,10 @@ func checkAncestry(dir string) (string, error) {
 			case st.Uid != 0 && st.Uid != top.Uid && int(st.Uid) != os.Geteuid():
 				return "", fmt.Errorf("%s belongs to user %d, who could replace the store below it; "+
 					"set HOME, or DEADBOLT_DB and DEADBOLT_EVENTS, to a place of your own, as 'sudo -H' does", folder, st.Uid)
-			case path == resolved && st.Mode&0o022 != 0 && st.Mode&unix.S_ISVTX == 0:
+			case path == resolved && st.Mode&unix.S_ISVTX == 0 && othersCanWrite(folder, &st) && !sameFile(folder, os.Getenv(trustVariable)):
 				return "", fmt.Errorf("others can write to %s (mode %04o), and so could replace the store below it; "+
-					"use 'chmod go-w' or move the store", folder, st.Mode&0o7777)
+					"use 'chmod go-w' or move the store, or if you trust them all, as on a container's volume, set %s to that folder",
+					folder, st.Mode&0o7777, trustVariable)
 			}
 		}
 	}
