@@ -163,12 +163,17 @@ func (s *Server) Pooler() string { return s.PoolerFor(500) }
 
 // PoolerFor is Pooler with room for that many clients.
 func (s *Server) PoolerFor(clients int) string {
+	return s.PoolerWith("pool_mode = transaction", "max_client_conn = "+strconv.Itoa(clients))
+}
+
+// PoolerWith is Pooler with PgBouncer's own defaults, and the given lines of settings.
+func (s *Server) PoolerWith(settings ...string) string {
 	s.t.Helper()
 	port := freePort(s.t)
 	config := s.write("pgbouncer.ini", strings.Join([]string{
 		"[databases]", "* = host=" + s.Host + " port=" + s.Port,
 		"[pgbouncer]", "listen_addr = " + s.Host, "listen_port = " + port, "unix_socket_dir =",
-		"pool_mode = transaction", "max_client_conn = " + strconv.Itoa(clients), "log_connections = 0", "log_disconnections = 0",
+		strings.Join(settings, "\n"), "log_connections = 0", "log_disconnections = 0",
 		"auth_type = scram-sha-256", "auth_file = " + s.write("users.txt", fmt.Sprintf("%q %q\n", User, Password)), "",
 	}, "\n"))
 	s.launch("pgbouncer", config).Await("process up")

@@ -98,6 +98,9 @@ func ParseAddress(s string) (Address, error) {
 			a[key] = value
 		}
 	}
+	if a["hostaddr"] != "" && (a["host"] == "" || strings.HasPrefix(a["host"], "/")) {
+		a["host"] = a["hostaddr"]
+	}
 	return a, nil
 }
 

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,38 +23,53 @@ const (
 	ackLimit = time.Second
 )
 
-var errStandby = errors.New("the server is read-only, as a standby is; name the primary")
+var (
+	errStandby    = errors.New("the server is read-only, as a standby is; name the primary")
+	errUnanswered = errors.New("the login was accepted, but no query is answered, as when a pooler has given all its connections " +
+		"to the server away; " + poolByTransaction)
+)
 
 // configure turns a URL into pgx's settings, with safer defaults.
 func configure(url string, address Address) (*pgconn.Config, error) {
+	if address["hostaddr"] != "" {
+		url = withParameter(url, "host", address["host"])
+	}
 	server, err := pgconn.ParseConfig(url)
-	if err == nil && address["sslmode"] == "" && leavesHost(server) {
-		separator := "?"
-		if strings.Contains(url, "?") {
-			separator = "&"
-		}
-		server, err = pgconn.ParseConfig(strings.TrimRight(url, "?&") + separator + "sslmode=verify-full")
+	if err == nil && address["sslmode"] == "" && leavesHost(server, address) {
+		server, err = pgconn.ParseConfig(withParameter(url, "sslmode", "verify-full"))
+	}
+	if err == nil {
+		err = takeClientSettings(server)
 	}
 	if e, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		e.ConnString = ""
 		_, cause, _ := strings.Cut(e.Error(), ": ")
-		err = fmt.Errorf("the settings for %s cannot be used: %s; check DEADBOLT_DB and the PG* variables", address, cause)
+		err = errors.New(cause)
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the settings for %s cannot be used: %w; check DEADBOLT_DB and the PG* variables", address, err)
 	}
 	server.ConnectTimeout = cmp.Or(server.ConnectTimeout, loginLimit)
-	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "deadbolt")
 	server.RuntimeParams["client_encoding"] = "UTF8"
-	server.DialFunc = dial
 	server.ValidateConnect = greet
 	return server, nil
 }
 
-func leavesHost(server *pgconn.Config) bool {
+func withParameter(address, name, value string) string {
+	address, separator := strings.TrimRight(address, "?&"), "?"
+	if strings.Contains(address, "?") {
+		separator = "&"
+	}
+	return address + separator + name + "=" + url.QueryEscape(value)
+}
+
+func leavesHost(server *pgconn.Config, address Address) bool {
 	remote := func(host string) bool {
 		ip, _ := netip.ParseAddr(host)
 		return !strings.HasPrefix(host, "/") && host != "localhost" && !ip.IsLoopback()
+	}
+	if address["hostaddr"] != "" {
+		return slices.ContainsFunc(strings.Split(address["hostaddr"], ","), remote)
 	}
 	leaves := remote(server.Host)
 	for _, other := range server.Fallbacks {
@@ -61,8 +78,8 @@ func leavesHost(server *pgconn.Config) bool {
 	return leaves
 }
 
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	c, err := (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, network, address)
+func dial(ctx context.Context, network, address string, probes net.KeepAliveConfig) (net.Conn, error) {
+	c, err := (&net.Dialer{Timeout: dialLimit, KeepAlive: -1, KeepAliveConfig: probes}).DialContext(ctx, network, address)
 	if tcp, ok := c.(*net.TCPConn); ok {
 		if raw, err := tcp.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { _ = limitAckWait(int(fd)) }) // without it, answerLimit applies
@@ -78,6 +95,9 @@ const pooledKey = "pooled"
 // pooler by the process id, which a pooler has to invent at the login.
 func greet(ctx context.Context, pg *pgconn.PgConn) error {
 	results, err := pg.Exec(ctx, "SELECT pg_backend_pid(),current_setting('transaction_read_only')").ReadAll()
+	if pgconn.Timeout(err) {
+		return errUnanswered
+	}
 	if err != nil {
 		return err
 	}
@@ -103,7 +123,11 @@ func (s *Store) connect(ctx context.Context) (c *conn, extra bool, err error) {
 	}
 	c = &conn{pg: pg, pooled: pg.CustomData()[pooledKey] == true, channels: map[string]bool{}, open: &s.open}
 	if extra || !s.begun.Load() && !s.cfg.UseReserve {
-		if err := c.checkRoom(ctx); err != nil {
+		err = c.checkRoom(ctx)
+		if err == nil && c.pooled && !s.begun.Load() {
+			err = c.checkPooling(login, s.server)
+		}
+		if err != nil {
 			c.close()
 			return nil, extra, err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -53,13 +54,16 @@ func newFault(err error) *fault {
 	lookup, unresolved := errors.AsType[*net.DNSError](err)
 	network, _ := errors.AsType[net.Error](err)
 	errno, _ := errors.AsType[syscall.Errno](err)
+	causes := causesBesidesTLS(err)
 	switch {
 	case errors.Is(err, errStandby):
 		return &fault{text: errStandby.Error()}
 	case unverified:
 		return &fault{text: fmt.Sprintf("the server's certificate is not trusted (%v); "+
 			"name its authority with sslrootcert=FILE in the URL, and use the host name that it bears", certificate.Err)}
-	case strings.Contains(err.Error(), "server refused TLS connection"): // pgx has no type for it
+	case errors.Is(err, errUnanswered):
+		return &fault{text: errUnanswered.Error(), silent: true}
+	case len(causes) == 0:
 		return &fault{text: "the server does not offer TLS; turn on its ssl setting" + plain}
 	case unresolved:
 		return &fault{text: "cannot find the host: " + lookup.Err + "; check its name in the URL", silent: !lookup.IsNotFound}
@@ -69,11 +73,18 @@ func newFault(err error) *fault {
 		text := "cannot reach the server: " + errno.Error() + "; check that it runs at that address"
 		return &fault{text: text, silent: errno == syscall.EHOSTUNREACH}
 	}
+	return &fault{text: "the connection failed: " + causes[0]}
+}
+
+// causesBesidesTLS returns a line for each attempt to connect, except those that found no TLS on
+// offer. If there is another, TLS was not needed there, and is not to blame.
+func causesBesidesTLS(err error) []string {
 	if e, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		err = e.Unwrap()
 	}
-	cause, _, _ := strings.Cut(err.Error(), "\n") // one line for each address tried
-	return &fault{text: "the connection failed: " + cause}
+	return slices.DeleteFunc(strings.Split(err.Error(), "\n"), func(line string) bool {
+		return strings.Contains(line, "server refused TLS connection") // pgx has no type for it
+	})
 }
 
 // poolerFull knows PgBouncer's refusal by its words, as all its errors have one code.

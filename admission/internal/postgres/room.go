@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -16,6 +18,8 @@ const (
 	knockEvery = 50 * time.Millisecond
 
 	moreConnections = "; each run holds one connection, so put PgBouncer in front of the server, or raise "
+
+	poolByTransaction = "set pool_mode = transaction in PgBouncer, or use the server's own URL"
 )
 
 // limits gives each limit on this login: its name, its value and its use, with
@@ -49,6 +53,38 @@ func (c *conn) checkRoom(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkPooling refuses a pooler that gives each client a connection to the server for
+// as long as it stays. Runs would take them all, and a halt would wait behind them.
+//
+// No pooler tells its mode. But only under that one do two clients that take turns
+// never share a server process, and never change theirs.
+func (c *conn) checkPooling(ctx context.Context, server *pgconn.Config) error {
+	const turns = 32
+	pg, err := pgconn.ConnectConfig(ctx, server)
+	if err != nil {
+		if f := newFault(err); !f.full {
+			return f
+		}
+		return nil // it cannot be told, and c is the last client to get in
+	}
+	defer pg.Close(ctx)
+	clients := [2]*conn{c, {pg: pg}}
+	var backends [2]int64
+	for turn := range turns {
+		rows, err := clients[turn%2].query(ctx, answerLimit, "SELECT pg_backend_pid()")
+		if err != nil {
+			return err
+		}
+		before := backends[turn%2]
+		backends[turn%2] = rows[0].integer(0)
+		if backends[0] == backends[1] || before != 0 && before != backends[turn%2] {
+			return nil
+		}
+	}
+	return &fault{text: "the pooler is in session mode, in which runs would take all its connections and lock halt and kill out; " +
+		poolByTransaction}
 }
 
 // shrink keeps a turn out of use for a while, so that callers queue for the
