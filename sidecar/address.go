@@ -142,7 +142,9 @@ func removeDeadSocket(path string) error {
 	if info.Mode().Type() != fs.ModeSocket {
 		return errors.New("a file that is not a socket is there; move it or choose another path")
 	}
-	conn, err := net.DialTimeout("unix", path, time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := Dial(ctx, "unix", path)
 	if err == nil {
 		conn.Close()
 		return errors.New("another server is listening there; stop it or choose another path")

@@ -271,6 +271,7 @@ function wellFormed(text) {
 const TIMEOUT_MS = 5000; // for a whole request
 const MAX_WAIT_MS = 86_400_000; // for an operator
 const MAX_REPLY_BYTES = 1 << 20;
+const BUSY_MS = 500; // for a socket that refuses
 const MAX_IDLE_MS = 60_000; // well short of the sidecar's own limit, so that the two never race
 
 /** @type {Record<number, string | undefined>} */
@@ -295,7 +296,7 @@ async function request(route, body, heldMs = 0) {
   try {
     const options = { agent, path: route, method: body ? "POST" : "GET", headers: headers(), ...resolve(address) };
     await dropClosedConnections();
-    return parse(await exchange(options, content, TIMEOUT_MS + heldMs));
+    return parse(await outlastBacklog(() => exchange(options, content, TIMEOUT_MS + heldMs)));
   } catch (error) {
     const code = error instanceof GateError ? error.code : undefined;
     throw new GateError(`no usable answer from ${address}: ${/** @type {Error} */ (error).message}`, code);
@@ -354,6 +355,24 @@ async function dropClosedConnections() {
       const idle = performance.now() - (lastUsed.get(socket) ?? 0);
       if (socket.readableEnded || idle > MAX_IDLE_MS) socket.destroy();
     }
+  }
+}
+
+/**
+ * A Unix socket with a full backlog refuses at once, and on macOS just as a dead one does. Nothing has been sent by then.
+ * @param {() => Promise<Buffer>} attempt
+ */
+async function outlastBacklog(attempt) {
+  const busy = process.platform === "darwin" ? "ECONNREFUSED" : "EAGAIN";
+  const giveUp = performance.now() + BUSY_MS;
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      const { code, syscall } = /** @type {NodeJS.ErrnoException} */ (error);
+      if (code !== busy || syscall !== "connect" || performance.now() > giveUp) throw error;
+    }
+    await new Promise((done) => setTimeout(done, 2));
   }
 }
 

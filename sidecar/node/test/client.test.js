@@ -116,3 +116,16 @@ test("the command", () => {
     assert.equal(run(...args).status, 1);
   }
 });
+
+test("a full backlog is outlasted as macOS reports it", async (t) => {
+  const run = await newRun("busy");
+  const { platform } = process;
+  Object.defineProperty(process, "platform", { value: "darwin" });
+  t.after(() => Object.defineProperty(process, "platform", { value: platform }));
+  const request = t.mock.method(require("node:http"), "request");
+  request.mock.mockImplementationOnce(() => {
+    throw Object.assign(new Error("refused"), { code: "ECONNREFUSED", syscall: "connect" });
+  });
+  assert.deepEqual(await client.admit(run, "t"), { decision: "allow" });
+  assert.equal(request.mock.callCount(), 2);
+});

@@ -13,17 +13,19 @@ import logging
 import math
 import os
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from threading import Event
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 TIMEOUT_SECS = 5.0  # for a whole request
+BUSY_SECS = 0.5  # for a socket that refuses
 MAX_BODY = 1 << 20
 MAX_IDLE = 32
 MAX_IDLE_SECS = 60.0  # well short of the sidecar's own limit, so that the two never race
@@ -204,6 +206,17 @@ def _close_idle() -> None:
 
 def _connect(address: str) -> _Socket:
     family, target = _resolve(address)
+    # A Unix socket with a full backlog refuses at once, and on macOS just as a dead one does.
+    busy = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
+    give_up = monotonic() + BUSY_SECS
+    while family == socket.AF_UNIX and monotonic() < give_up:
+        with contextlib.suppress(busy):
+            return _connect_once(family, target)
+        sleep(0.002)
+    return _connect_once(family, target)
+
+
+def _connect_once(family: int, target: str | tuple[str, int]) -> _Socket:
     connection = _Socket(family)
     try:
         connection.settimeout(TIMEOUT_SECS)

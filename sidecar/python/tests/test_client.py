@@ -64,6 +64,20 @@ class Control(GateCase):
         self.assertIn("127.0.0.1:PORT", logs.output[0])
         self.assertNotIn("operator-secret", logs.output[0])
 
+    def test_a_full_backlog_is_outlasted_as_macos_reports_it(self):
+        transport = client._transport
+        refusals, connect = [ConnectionRefusedError()] * 2, transport._connect_once
+
+        def busy(*args):
+            if refusals:
+                raise refusals.pop()
+            return connect(*args)
+
+        transport._close_idle()
+        with mock.patch("sys.platform", "darwin"), mock.patch.multiple(transport, _connect_once=busy, BUSY_SECS=PATIENCE):
+            self.assertEqual(client.admit("worker", "read"), ALLOW)
+        self.assertEqual(refusals, [])
+
     def test_default_address(self):
         del os.environ["DEADBOLT_SOCK"]
         self.assertEqual(client.sock_path(), str(self.folder / ".deadbolt/deadbolt.sock"))
