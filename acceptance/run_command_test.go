@@ -30,7 +30,7 @@ func TestExitStatusPassesThrough(t *testing.T) {
 			"true": 0, "exit 1": 1, "exit 124": 124, "exit 255": 255,
 			"kill -TERM $$": 143, "kill -KILL $$": 137, "kill -USR1 $$": 128 + int(syscall.SIGUSR1),
 		} {
-			result := r.Run(r.runSh("", script)...).StdoutIs("").StderrIs("")
+			result := r.Run(r.runSh("--quiet", script)...).StdoutIs("").StderrIs("")
 			result.Check(result.Status == want, "want status %d", want)
 			if report := r.reported("completed"); report.ExitCode != want {
 				t.Errorf("%s: the report has the exit code %d, want %d", script, report.ExitCode, want)

@@ -29,7 +29,7 @@ func TestAnActivatedCommandCannotTell(t *testing.T) {
 		const surroundings = `trap '' HUP INT; ulimit -S -n 123; exec 3</dev/null 7>&1; export ODD="$(printf 'a\377\nb')" GOMAXPROCS=3; `
 		command := `sh -c '` + probe + `' name '' "$ODD"`
 		bare := r.Sh(surroundings + activated + command).Exits(0)
-		r.Sh(surroundings + activated + r.line("") + command).Exits(0).StdoutIs(bare.Stdout).StderrIs("")
+		r.Sh(surroundings + activated + r.line("--quiet") + command).Exits(0).StdoutIs(bare.Stdout).StderrIs("")
 	})
 }
 

@@ -45,7 +45,7 @@ func TestTheCommandCannotTell(t *testing.T) {
 			under(t, eachContainment, func(_ *testing.T, r rig) {
 				bare := r.Sh(c.surroundings + "\n" + c.probe).Exits(0)
 				bare.Check(bare.Stdout != "", "the probe prints nothing")
-				r.Sh(c.surroundings + "\n" + r.line("") + c.probe).Exits(0).StdoutIs(bare.Stdout).StderrIs(bare.Stderr)
+				r.Sh(c.surroundings + "\n" + r.line("--quiet") + c.probe).Exits(0).StdoutIs(bare.Stdout).StderrIs(bare.Stderr)
 			})
 		})
 	}

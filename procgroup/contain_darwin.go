@@ -17,3 +17,4 @@ func ownCgroup() (string, error)              { return "", errNeedsLinux }
 func cgroupParent() (string, error)           { return "", errNeedsLinux }
 func createCgroup(string) (cgroup, error)     { return "", errNeedsLinux }
 func startInCgroup(*syscall.SysProcAttr, int) {}
+func checkDelegated() error                   { return errNeedsLinux }

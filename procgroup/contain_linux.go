@@ -112,6 +112,36 @@ func cgroupParent() (string, error) {
 	return parent, nil
 }
 
+// checkDelegated fails in the cgroup of a systemd unit that has not been delegated, though
+// it may well be writable. systemd-oomd picks only cgroups that have no child, so one
+// of ours would hide the unit, such as the user's terminal, from it.
+func checkDelegated() error {
+	own, err := ownCgroup()
+	if err != nil {
+		return err
+	}
+	for folder := own; folder != "/" && !markedDelegated(folder); folder = filepath.Dir(folder) {
+		if kind := filepath.Ext(folder); kind != ".service" && kind != ".scope" {
+			continue
+		}
+		// Before version 251, the one sign that a user can see is that systemd has given the folder away.
+		var unit, above unix.Stat_t
+		if unix.Stat(folder, &unit) == nil && unix.Stat(filepath.Dir(folder), &above) == nil && unit.Uid != above.Uid {
+			break
+		}
+		return fmt.Errorf("systemd has not delegated %s, which takes Delegate=yes", filepath.Base(folder))
+	}
+	return nil
+}
+
+func markedDelegated(folder string) bool {
+	return slices.ContainsFunc([]string{"user.delegate", "trusted.delegate"}, func(name string) bool {
+		var value [1]byte
+		_, err := unix.Getxattr(folder, name, value[:])
+		return err == nil && value[0] == '1'
+	})
+}
+
 func createCgroup(name string) (cgroup, error) {
 	parent, err := cgroupParent()
 	if err != nil {

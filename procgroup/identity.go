@@ -109,7 +109,7 @@ func (id Identity) Ancestors() iter.Seq[Identity] {
 			for parent.hidden {
 				parent, lookupErr = lookup(parentOfHidden(parent.PID))
 			}
-			if lookupErr == nil && parent.Start <= child.Start {
+			if lookupErr == nil && parent.precedes(child) {
 				if !yield(parent.Identity) {
 					return
 				}

@@ -93,7 +93,7 @@ func (s *search) visit(p Process) {
 	}
 	s.err = errors.Join(s.err, ignoreGone(err))
 	for _, child := range children {
-		if child.hidden || child.Start >= p.Start {
+		if child.hidden || p.precedes(child) {
 			s.visit(child)
 		}
 	}

@@ -22,6 +22,8 @@ func Own(cmd Command) (*Tree, error) {
 	choices := Containments()
 	if cmd.Containment != "" {
 		choices = []Containment{cmd.Containment}
+	} else if checkDelegated() != nil {
+		choices = []Containment{Subreaper, Group}
 	}
 	for _, containment := range choices {
 		t := &Tree{handle: Handle{Containment: containment, Keepers: []Identity{me}}}
@@ -77,6 +79,9 @@ func (t *Tree) contain(cmd Command) (err error) {
 	default:
 		if err := h.Containment.Available(); err != nil {
 			return err
+		}
+		if cmd.Foreground {
+			defer startInForeground(sys, cmd.JoinGroup)()
 		}
 	}
 

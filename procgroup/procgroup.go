@@ -37,8 +37,8 @@ const (
 	// Subreaper collects the tree's orphans. It works on any Linux, for any
 	// user, and proves a stop as well as Cgroup does.
 	Subreaper Containment = "subreaper"
-	// Group follows the process group and the descendants that it sees. A
-	// process that leaves the group and is orphaned between two looks escapes,
+	// Group follows the descendants that it sees, and the process groups that they
+	// lead. An orphan whose group's leader came and went between two looks escapes,
 	// so a stop is never proved. It is all that macOS offers.
 	Group Containment = "group"
 )
@@ -50,6 +50,9 @@ func Containments() []Containment { return []Containment{Cgroup, Subreaper, Grou
 func (c Containment) Available() error {
 	switch c {
 	case Cgroup:
+		if err := canSubreap(); err != nil {
+			return err
+		}
 		cg, err := createCgroup(fmt.Sprintf("deadbolt-probe-%d", os.Getpid()))
 		if err != nil {
 			return err
@@ -65,6 +68,16 @@ func (c Containment) Available() error {
 		return err
 	}
 	return fmt.Errorf("unknown containment %q: use cgroup, subreaper or group", string(c))
+}
+
+// AvailableByDefault is like Available, but also gives the reason why c is used only if it is demanded.
+func (c Containment) AvailableByDefault() error {
+	if c == Cgroup {
+		if err := checkDelegated(); err != nil {
+			return err
+		}
+	}
+	return c.Available()
 }
 
 // Command describes the first process of a tree, its leader.
@@ -88,6 +101,9 @@ type Command struct {
 	// signalled as a whole. Under Group containment the leader always gets a
 	// group of its own.
 	JoinGroup int
+	// Foreground gives that group of its own the terminal from the start, if
+	// JoinGroup has it. The caller must take it back.
+	Foreground bool
 	// Step is what the leader does to itself just before it executes the command.
 	Step launch.Step
 }

@@ -14,6 +14,7 @@ type Process struct {
 	Name   string `json:"name"` // chosen by the process: escape it before printing
 
 	state      state
+	serial     uint64 // its place among all that were made since boot, where the kernel tells
 	threads    int
 	cpu        time.Duration // where the table has it
 	onlyForked bool          // it has executed no program of its own; likewise
@@ -21,6 +22,15 @@ type Process struct {
 	// and its hidden children cannot be listed.
 	hidden     bool
 	foundUnder Identity // a hidden process's parent, if known
+}
+
+// precedes reports whether p may have been made before other. A start time on macOS
+// follows the wall clock, so there the serials decide.
+func (p Process) precedes(other Process) bool {
+	if p.serial != 0 && other.serial != 0 {
+		return p.serial < other.serial
+	}
+	return p.Start <= other.Start
 }
 
 // unknownName is the Name of a process whose own cannot be read.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/internal/xnu"
 )
 
 // Values of p_stat, from <sys/proc.h>.
@@ -54,6 +56,7 @@ func query(name string, args ...int) ([]Process, error) {
 			Parent:   int(row.Eproc.Ppid),
 			Name:     unix.ByteSliceToString(row.Proc.P_comm[:]),
 			Group:    int(row.Eproc.Pgid),
+			serial:   serialOf(int(row.Proc.P_pid)),
 		}
 		switch row.Proc.P_stat {
 		case statStopped:
@@ -63,6 +66,14 @@ func query(name string, args ...int) ([]Process, error) {
 		}
 	}
 	return all, err
+}
+
+// serialOf returns zero for a process that has exited.
+func serialOf(pid int) uint64 {
+	const flavorIdentifiers = 17
+	var identifiers xnu.Identifiers
+	_, _ = procInfo(callPIDInfo, pid, flavorIdentifiers, 0, identifiers[:])
+	return identifiers.Serial()
 }
 
 func newestPID() int { return 0 }

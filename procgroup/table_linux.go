@@ -22,6 +22,10 @@ var host = sync.OnceValues(func() (Identity, error) {
 	}
 	var buf [64]byte
 	boot, err := readSmall("/proc/sys/kernel/random/boot_id", buf[:])
+	if errors.Is(err, unix.ENOENT) {
+		return Identity{}, errors.New("/proc has no boot id, without which a process cannot be told from an earlier one: " +
+			"make /proc/sys visible, or under gVisor use a newer release")
+	}
 	if err != nil {
 		return Identity{}, fmt.Errorf("read the boot id: %v", err) //nolint:errorlint // ENOENT here must not read as "process gone"
 	}

@@ -13,6 +13,7 @@ import (
 func (t *Tree) track() {
 	exited := make(chan struct{})
 	t.exited, t.changed, t.suspended = exited, make(chan struct{}, 1), make(chan syscall.Signal, 1)
+	t.groups = ledGroups{}
 	looked := make(chan struct{}, 1)
 	go func() {
 		ended := make(chan os.Signal, 1)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // A Handle is what another process needs to find a tree. It can be stored and
@@ -58,8 +59,9 @@ type Tree struct {
 	changed   chan struct{}
 	suspended chan syscall.Signal
 
-	mu     sync.Mutex // guards handle
+	mu     sync.Mutex // guards handle and groups
 	handle Handle
+	groups ledGroups // nil unless this process tracks the tree
 
 	control sync.Mutex // held for a whole Freeze, Thaw or Stop; guards the rest
 	held    []Identity // stopped by Freeze, parents first
@@ -144,7 +146,14 @@ func (t *Tree) members() ([]Process, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	members, err := table.members(t.handle, reaper.keepers())
+	h, now := t.handle, time.Now().Round(0) // the wall clock, which counts sleep
+	if t.groups != nil {
+		h.Seen = slices.Concat(h.Seen, t.groups.members(table, now))
+	}
+	members, err := table.members(h, reaper.keepers())
+	if t.groups != nil {
+		t.groups.note(members, now)
+	}
 	// With no subreaper to collect them, orphans are ours only if remembered.
 	if !t.adopted {
 		seen := identities(members)

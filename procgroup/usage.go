@@ -1,16 +1,12 @@
 package procgroup
 
-import (
-	"time"
-
-	"github.com/shirou/gopsutil/v3/process"
-)
+import "time"
 
 // The readings below fail for a process that has just gone, or that this user
 // may not inspect. One that macOS lacks fails with errors.ErrUnsupported.
 
-// CPUTime returns the processor time that p has used. On Linux that is counted
-// in hundredths of a second, and includes the children that it has reaped.
+// CPUTime returns the processor time that p has used, with the children that it
+// has reaped. On Linux that is counted in hundredths of a second.
 func (p Process) CPUTime() (time.Duration, error) { return cpuTime(p) }
 
 // RunTime returns exactly how long p's own threads have run. It is known even
@@ -25,26 +21,15 @@ type IO struct{ Reads, BytesRead, Writes, BytesWritten uint64 }
 func (p Process) IOCounts() (IO, error) { return ioCounts(p) }
 
 // ResidentSize returns how many bytes of p are in memory.
-func (p Process) ResidentSize() (uint64, error) {
-	memory, err := p.stats().MemoryInfo()
-	if err != nil {
-		return 0, err
-	}
-	return memory.RSS, nil
-}
+func (p Process) ResidentSize() (uint64, error) { return residentSize(p) }
 
 // FullName returns p's Name, which the kernel cuts at 15 bytes, whole.
 func (p Process) FullName() string {
-	if len(p.Name) >= 15 {
-		if name, err := p.stats().Name(); err == nil {
-			return name
-		}
+	if len(p.Name) < 15 {
+		return p.Name
 	}
-	return p.Name
+	return fullName(p)
 }
-
-// stats skips gopsutil's constructor, which would signal the PID to test it.
-func (p Process) stats() *process.Process { return &process.Process{Pid: int32(p.PID)} }
 
 // Memory returns how many bytes p holds in memory or swap, apart from files that it
 // has mapped. On macOS it is the ResidentSize. It is 0 for a process that is gone.

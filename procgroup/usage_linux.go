@@ -8,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/shirou/gopsutil/v3/process"
 	"golang.org/x/sys/unix"
 )
 
@@ -77,3 +78,22 @@ func sizeIn(p Process, file string, names ...string) (size int64, known bool) {
 	}
 	return size, known
 }
+
+func residentSize(p Process) (uint64, error) {
+	memory, err := p.stats().MemoryInfo()
+	if err != nil {
+		return 0, err
+	}
+	return memory.RSS, nil
+}
+
+func fullName(p Process) string {
+	name, err := p.stats().Name()
+	if err != nil {
+		return p.Name
+	}
+	return name
+}
+
+// stats skips gopsutil's constructor, which would signal the PID to test it.
+func (p Process) stats() *process.Process { return &process.Process{Pid: int32(p.PID)} }

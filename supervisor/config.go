@@ -137,6 +137,8 @@ type Config struct {
 	// Detach makes the run independent of this process and its terminal. Its
 	// output goes to a log; see control.Logs.
 	Detach bool
+	// DieWithParent stops the run when the process that started this one dies.
+	DieWithParent bool
 	// Dedicated says that this process exists only for this run and starts no
 	// other children. It then relays signals and job control, lets go of the
 	// descriptors that it passes on, and may be the guard itself.
@@ -221,6 +223,8 @@ func (c Config) Validate() error {
 		return errors.New("--singleton allows one live run of a name: give it with --name")
 	case c.Attach && c.FailOn != FailOn{}:
 		return errors.New("a run that is only attached to has calls that are not this command's, so it cannot fail on them")
+	case c.Detach && c.DieWithParent:
+		return errors.New("a detached run outlives whatever started it: give --detach or --die-with-parent, not both")
 	case c.Attach && c.ID == "":
 		return errors.New("there is no run to attach to: give its id")
 	case c.Sidecar != nil && c.OnRequest != "":

@@ -150,6 +150,9 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 	relay := newRelay(j, tty)
 	close(j.catching)
 
+	if j.cfg.DieWithParent {
+		go j.watchParent()
+	}
 	cancelled := ctx.Done()
 	for {
 		select {
@@ -158,6 +161,8 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 			go j.Stop(outcome.Killed)
 		case sig := <-relay.signals:
 			relay.signal(sig.(syscall.Signal))
+		case <-relay.looks:
+			relay.look()
 		case u, open := <-updates:
 			switch {
 			case !open:
@@ -171,6 +176,8 @@ func (j *Job) follow(ctx context.Context, tty *terminal.Terminal, updates <-chan
 						cancelled = nil
 					}
 				}
+			case u.Cleared:
+				relay.cleared()
 			case u.Suspended != 0:
 				relay.suspended(u.Suspended)
 			case u.Notice != "" && j.cfg.Notice != nil:

@@ -36,6 +36,9 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 	if err != nil {
 		return p, err
 	}
+	if err := cfg.checkParent(); err != nil {
+		return p, err
+	}
 	if p.Report != nil {
 		p.ReportFD, p.ReportPath = int(p.Report.Fd()), cleanup.PathOfReport(p.Report)
 	}
@@ -79,6 +82,8 @@ func makePlan(ctx context.Context, cfg Config, tty *terminal.Terminal) (*protoco
 	}
 	if tty != nil && !p.OwnSession() {
 		p.Exec.JoinGroup = syscall.Getpgrp()
+		ownGroup := cfg.Containment == procgroup.Group || procgroup.Subreaper.Available() != nil
+		p.Exec.Foreground = cfg.Dedicated && ownGroup && tty.Attended(cfg.Stdin, cfg.Stdout)
 	}
 	return p, p.Exec.Check()
 }

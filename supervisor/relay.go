@@ -21,6 +21,9 @@ type relay struct {
 	job     *Job
 	tty     *terminal.Terminal
 	signals chan os.Signal // nil unless dedicated
+	// looks is nil unless the command may have the terminal to itself, and held says that it last did.
+	looks <-chan time.Time
+	held  bool
 
 	tree       procgroup.Handle
 	group      int  // the command's process group; zero until it has started
@@ -41,7 +44,7 @@ var notRelayed = []syscall.Signal{
 }
 
 func newRelay(job *Job, tty *terminal.Terminal) *relay {
-	r := &relay{job: job, tty: tty}
+	r := &relay{job: job, tty: tty, held: job.plan.Exec.Foreground && tty.Foreground()}
 	if job.cfg.Dedicated && !job.plan.Detach {
 		r.signals = make(chan os.Signal, 32)
 		for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
@@ -64,6 +67,21 @@ func (r *relay) started(tree procgroup.Handle) {
 	}
 	if r.signals != nil && (!r.shared || r.job.cfg.OpensGate) {
 		launch.Catch(r.signals, syscall.SIGTSTP)
+	}
+	if r.signals != nil && !r.shared && r.job.plan.Exec.JoinGroup != 0 && !signal.Ignored(syscall.SIGHUP) {
+		r.looks = time.Tick(250 * time.Millisecond)
+	}
+}
+
+// look makes up for the SIGHUP of a closed terminal, which goes only to the group that had it.
+func (r *relay) look() {
+	if !r.tty.Lost() {
+		r.held = r.tty.HeldBy(r.group)
+		return
+	}
+	r.looks = nil
+	if r.held {
+		r.signal(syscall.SIGHUP)
 	}
 }
 
@@ -93,6 +111,9 @@ func (r *relay) signal(sig syscall.Signal) {
 		r.suspending = true // stopping now would strand the order
 		r.send(protocol.Order{GroupSignal: sig})
 	case syscall.SIGCONT:
+		if r.job.plan.Exec.Foreground && r.group != 0 {
+			r.tty.Pass(syscall.Getpgrp(), r.group) // after fg, and before it can touch the terminal
+		}
 		if !r.shared {
 			r.send(protocol.Order{GroupSignal: sig})
 		}
@@ -114,8 +135,8 @@ func (r *relay) send(o protocol.Order) {
 }
 
 // suspended answers the stop of a command that has a process group of its own.
-// It gets the terminal only when it asks, since until then a calling script or
-// a pager needs it.
+// Unless the user is working with it, it gets the terminal only when it asks, since
+// until then a calling script or a pager needs it. macOS fails the call that asked.
 func (r *relay) suspended(sig syscall.Signal) {
 	if r.signals == nil {
 		return
@@ -157,8 +178,16 @@ func (r *relay) handOver(ours int) bool {
 	return true
 }
 
+// cleared takes the terminal from an attempt that has ended or failed to start.
+func (r *relay) cleared() {
+	if r.job.plan.Exec.Foreground {
+		r.tty.Reclaim()
+	}
+}
+
 // finish gives the terminal back as the command would have, had it been let.
 func (r *relay) finish(report Report) {
+	r.cleared()
 	if r.signals == nil || r.group == 0 {
 		return
 	}

@@ -122,7 +122,7 @@ func runJob(cmd *cobra.Command, cfg supervisor.Config, notices io.Writer) error 
 		notices = cmd.ErrOrStderr()
 	}
 	printConfinement(cmd.ErrOrStderr(), notices, report)
-	if err != nil || report.Reason != outcome.Completed || report.ProcessesStopped > 0 {
+	if !report.Proved || report.Reason != outcome.Completed || report.ProcessesStopped > 0 {
 		fmt.Fprintln(notices, "deadbolt:", report.Summary())
 	}
 	printTroubles(cmd.ErrOrStderr(), report)

@@ -31,6 +31,7 @@ func addRunFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func() error
 		return err
 	})
 	fs.Var((*durationValue)(&cfg.Grace), "grace", "time between SIGTERM and SIGKILL")
+	fs.BoolVar(&cfg.DieWithParent, "die-with-parent", false, "stop when the process that started deadbolt dies")
 	option.Add(fs, option.Text, "max-memory", "kill the tree once its memory passes this `size`, such as 2G", func(s string) (err error) {
 		cfg.MaxMemory, err = parseSize(s)
 		return err

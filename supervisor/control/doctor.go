@@ -47,7 +47,7 @@ func (d Diagnosis) OK() bool {
 func Diagnose(ctx context.Context) Diagnosis {
 	d := Diagnosis{Unavailable: map[procgroup.Containment]string{}}
 	for _, c := range procgroup.Containments() {
-		if err := c.Available(); err != nil {
+		if err := c.AvailableByDefault(); err != nil {
 			d.Unavailable[c] = err.Error()
 		} else if d.Containment == "" {
 			d.Containment, d.Proves = c, c != procgroup.Group

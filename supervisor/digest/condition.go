@@ -37,6 +37,7 @@ var stops = map[outcome.Reason]Condition{
 	outcome.Clipped:             {"clipped", Quiet, "was stopped by a clip"},
 	admission.ReasonParentEnded: {"parent ended", Quiet, "ended with its parent"},
 	outcome.Signalled:           {"signalled", Warn, "was stopped by a signal"},
+	outcome.ParentDied:          {"parent died", Warn, "was stopped when its parent process died"},
 	outcome.DeadlinePassed:      {"deadline", Warn, "was stopped at its deadline"},
 	outcome.Idle:                {"idle", Warn, "was stopped as idle"},
 	outcome.MemoryLimit:         {"memory limit", Bad, "was stopped at its memory limit"},

@@ -165,6 +165,8 @@ func (p *proxy) judge(report supervisor.Report, forced bool) (code string, err e
 		return serverExited, nil
 	case outcome.SupervisorLost, outcome.GuardLost:
 		return failed("was stopped, because its supervisor was lost")
+	case outcome.ParentDied:
+		return failed("was stopped, because the process that started the proxy died")
 	case outcome.DeadlinePassed, outcome.LeaseExpired:
 		code = string(report.Reason)
 	default:

@@ -31,6 +31,7 @@ const (
 	Unmetered      Reason = "unmetered" // or went round the model meter
 	MemoryLimit    Reason = "memory_limit"
 	ProcessLimit   Reason = "process_limit"
+	ParentDied     Reason = "parent_died" // the process that started deadbolt, with DieWithParent
 	GuardLost      Reason = "guard_lost"
 	SupervisorLost Reason = "supervisor_lost"
 	LaunchFailed   Reason = "launch_failed"

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // T is the part of testing.TB that the harness needs. The benchmark command
@@ -114,6 +116,7 @@ func (w *World) contain(delegate bool) {
 	w.Cgroup = cgroup
 	w.t.Cleanup(func() { w.must(cgroup.Remove()) })
 	if delegate {
+		_ = unix.Setxattr(cgroup.Dir, "user.delegate", []byte("1"), 0) // systemd's mark, which older kernels cannot keep
 		for _, name := range []string{".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"} {
 			w.own(filepath.Join(cgroup.Dir, name))
 		}

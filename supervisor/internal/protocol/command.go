@@ -13,7 +13,7 @@ func (p *Plan) JobCommand(args ...string) procgroup.Command {
 	cmd := p.Exec
 	cmd.Args = args
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = nil, nil, nil
-	cmd.JoinGroup, cmd.Step.PIDVariables = 0, nil
+	cmd.JoinGroup, cmd.Foreground, cmd.Step.PIDVariables = 0, false, nil
 	return cmd
 }
 

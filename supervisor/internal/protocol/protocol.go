@@ -35,6 +35,7 @@ type Update struct {
 	// Starting comes first, so that the guard knows that the command may have run.
 	Starting  bool
 	Started   *Started // at each attempt
+	Cleared   bool     // an attempt that may have had the terminal is gone
 	Suspended syscall.Signal
 	Notice    string // for the user
 	Held      string // what a call waits for, for the person at the terminal

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"crypto/rand"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -37,11 +38,10 @@ func Addresses(gateSocket string) (addresses []string) {
 
 // behind returns the process for which maker made conn. One may speak only for its own descendants.
 func behind(conn net.Conn, maker procgroup.Identity) (procgroup.Identity, error) {
-	address, _ := conn.RemoteAddr().(*net.UnixAddr)
-	if address == nil || !strings.HasPrefix(address.Name, aliasPrefix) {
+	name := aliasOf(conn)
+	if name == "" {
 		return maker, nil
 	}
-	name := strings.TrimPrefix(address.Name, aliasPrefix)
 	who, err := procgroup.Identify(pidOf(name))
 	if err != nil || !strings.HasPrefix(name, who.String()+"/") {
 		return procgroup.Identity{}, os.ErrProcessDone
@@ -50,6 +50,19 @@ func behind(conn net.Conn, maker procgroup.Identity) (procgroup.Identity, error)
 		return procgroup.Identity{}, os.ErrPermission
 	}
 	return who, nil
+}
+
+// aliasOf returns what follows the prefix in the name of conn's other end, or "" if that is no alias.
+func aliasOf(conn io.Closer) string {
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return ""
+	}
+	address, _ := socket.RemoteAddr().(*net.UnixAddr)
+	if address == nil || !strings.HasPrefix(address.Name, aliasPrefix) {
+		return ""
+	}
+	return strings.TrimPrefix(address.Name, aliasPrefix)
 }
 
 // pidOf returns the PID in a name that begins with a process's identity, as a socket's does. It is 0 if there is none.

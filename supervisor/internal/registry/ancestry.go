@@ -33,7 +33,11 @@ func Candidates() ([]Candidate, error) {
 			found = append(found, c)
 		}
 	}
-	folders := slices.DeleteFunc([]folder{private(), lent()}, func(f folder) bool { return f.check() != nil })
+	var folders []folder
+	for _, r := range roots() {
+		folders = append(folders, r.private(), r.lent())
+	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return f.check() != nil })
 
 	var child procgroup.Identity
 	for ancestor := range Lineage(me) {
@@ -75,8 +79,10 @@ func socketFileOf(process string, folders []folder) (socket string, found bool) 
 }
 
 func isGateSocket(path string) bool {
-	matches, _ := filepath.Match("/tmp/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
-	return matches
+	return slices.ContainsFunc([]root{usualRoot, spareRoot}, func(r root) bool {
+		matches, _ := filepath.Match(string(r)+"/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
+		return matches
+	})
 }
 
 // isHelper reports whether a process is deadbolt, run again under that name.

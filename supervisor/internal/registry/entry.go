@@ -38,6 +38,8 @@ type Entry struct {
 	Attached bool `json:"attached,omitzero"`
 	// Lent is set if the sockets are in the folder for other users.
 	Lent bool `json:"lent,omitzero"`
+	// Spare is set if its files are under the spare root.
+	Spare bool `json:"spare,omitzero"`
 	// OnStop is set if the run has a command to run after its stop.
 	OnStop bool               `json:"on_stop,omitzero"`
 	Grace  int64              `json:"grace_ms"`
@@ -82,8 +84,15 @@ func (e Entry) Rebooted() bool {
 // namespace that this process cannot see into. Their identities mean nothing here.
 func (e Entry) Foreign() bool { return e.Elsewhere() || !e.Supervisor.Visible() && !e.Rebooted() }
 
-// Elsewhere reports whether e belongs to another host.
-func (e Entry) Elsewhere() bool { return e.Shared && e.Host != Host() }
+// Elsewhere reports whether e belongs to another host. A laptop's name changes with its
+// network, so an entry of this boot in this registry is local under any name.
+func (e Entry) Elsewhere() bool {
+	if !e.Shared || e.Host == Host() {
+		return false
+	}
+	me, _ := procgroup.Self() // if that fails, no boot is ours
+	return e.Supervisor.Boot != me.Boot || !e.published && !exists(e.path())
+}
 
 // Encode returns e as JSON.
 func (e Entry) Encode() ([]byte, error) { return json.Marshal(e, jsontext.AllowInvalidUTF8(true)) }
@@ -97,7 +106,7 @@ func Decode(data []byte) (e Entry, err error) {
 const entrySuffix = ".run"
 
 func (e Entry) path() string {
-	return filepath.Join(private().path, e.Store+"."+e.Supervisor.String()+entrySuffix)
+	return filepath.Join(e.root().private().path, e.Store+"."+e.Supervisor.String()+entrySuffix)
 }
 
 // GracePeriod returns how long the tree has between SIGTERM and SIGKILL.
@@ -107,7 +116,7 @@ func (e Entry) GracePeriod() time.Duration { return time.Duration(e.Grace) * tim
 // where a rename would. The entry ends at the first newline.
 func (e Entry) Save() error {
 	line, err := e.Encode()
-	if err := cmp.Or(err, private().make()); err != nil {
+	if err := cmp.Or(err, e.root().private().make()); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(e.path(), os.O_WRONLY|os.O_CREATE, 0o600)
@@ -187,13 +196,20 @@ func isFree(pid int) bool {
 }
 
 func list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
-	folder := private()
-	if err := folder.check(); errors.Is(err, fs.ErrNotExist) {
+	for _, r := range roots() {
+		moreOpen, moreClosed, rootErr := r.private().list(store, wanted)
+		open, closed, err = append(open, moreOpen...), append(closed, moreClosed...), errors.Join(err, rootErr)
+	}
+	return open, closed, err
+}
+
+func (f folder) list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
+	if err := f.check(); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err
 	}
-	dir, err := os.Open(folder.path)
+	dir, err := os.Open(f.path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -206,7 +222,7 @@ func list(store string, wanted func(supervisor int) bool) (open, closed []Entry,
 		if !ours || !strings.HasSuffix(name, entrySuffix) || !wanted(pid) {
 			continue
 		}
-		path := filepath.Join(folder.path, name)
+		path := filepath.Join(f.path, name)
 		e, readErr := read(path)
 		switch {
 		case errors.Is(readErr, fs.ErrNotExist) || readErr == nil && e.Elsewhere():

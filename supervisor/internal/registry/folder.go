@@ -14,8 +14,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // A folder is trusted only if it has exactly this owner and mode.
@@ -25,22 +29,72 @@ type folder struct {
 	mode  fs.FileMode
 }
 
+// A root is where the folders are.
+type root string
+
+// The spare root is for a host whose /tmp cannot be written to, such as a container with a
+// read-only root. Nothing is read from it elsewhere, since a confined job may write there.
+const usualRoot, spareRoot root = "/tmp", "/dev/shm"
+
+// UsesSpare reports whether this process's runs are entered under the spare root.
+var UsesSpare = sync.OnceValue(func() bool {
+	writable := func(path string) bool { return unix.Access(path, unix.W_OK) == nil }
+	return !writable(string(usualRoot)) && !writable(usualRoot.private().path) && writable(string(spareRoot))
+})
+
+// roots returns those in which this process looks.
+func roots() []root {
+	if UsesSpare() {
+		return []root{usualRoot, spareRoot}
+	}
+	return []root{usualRoot}
+}
+
+func (e Entry) root() root {
+	if e.Spare && UsesSpare() {
+		return spareRoot
+	}
+	return usualRoot
+}
+
 // private is this user's folder.
-func private() folder { return folderOf(os.Geteuid()) }
+func (r root) private() folder { return r.folderOf(os.Geteuid()) }
 
-func folderOf(uid int) folder { return folder{"/tmp/deadbolt-" + strconv.Itoa(uid), uid, 0o700} }
-
-// Folders returns those that a job of the given user must not change.
-func Folders(uid int) []string { return []string{private().path, folderOf(uid).path, lent().path} }
+func (r root) folderOf(uid int) folder {
+	return folder{string(r) + "/deadbolt-" + strconv.Itoa(uid), uid, 0o700}
+}
 
 // lent holds the sockets of the runs that root starts as other users. Each
 // socket is open to its one user.
-func lent() folder { return folder{"/tmp/deadbolt-0-users", 0, 0o711} }
+func (r root) lent() folder { return folder{string(r) + "/deadbolt-0-users", 0, 0o711} }
+
+// Folders returns those that a job of the given user must not change.
+func Folders(uid int) (paths []string) {
+	for _, r := range roots() {
+		paths = append(paths, r.private().path, r.folderOf(uid).path, r.lent().path)
+	}
+	return paths
+}
+
+// explain adds the remedy to a failure to write in a folder.
+func (f folder) explain(err error) error {
+	var remedy string
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case syscall.ENOSPC, syscall.EDQUOT:
+		remedy = "free some space in " + filepath.Dir(f.path)
+	case syscall.EROFS, syscall.EACCES, syscall.ENOENT:
+		remedy = "make /tmp writable, as 'docker run --tmpfs /tmp' or an emptyDir volume does"
+	default:
+		return err
+	}
+	return fmt.Errorf("runs cannot be entered in %s, where a kill finds them: %w; %s", f.path, errno, remedy)
+}
 
 // Path returns this user's folder, making it if need be.
 func Path() (string, error) {
-	f := private()
-	return f.path, f.make()
+	f := Entry{Spare: true}.root().private()
+	return f.path, f.explain(f.make())
 }
 
 // Check is [Path], but also makes sure that an entry could be written.
@@ -50,11 +104,11 @@ func Check() (string, error) {
 		return path, err
 	}
 	probe, err := os.CreateTemp(path, "probe-")
-	if err != nil {
-		return path, err
+	if err == nil {
+		_, err = probe.WriteString("\n")
+		err = errors.Join(err, probe.Close(), os.Remove(probe.Name()))
 	}
-	_, err = probe.WriteString("\n")
-	return path, errors.Join(err, probe.Close(), os.Remove(probe.Name()))
+	return path, folder{path: path}.explain(err)
 }
 
 // check returns an error that is fs.ErrNotExist if there is no folder yet.

@@ -44,11 +44,12 @@ func Publish(e Entry, uid int, withGate bool) (*Record, error) {
 		return r, nil // the outermost supervisor writes its entry, and its abstract address needs no file
 	}
 	if err := r.makeFiles(); err != nil {
-		return nil, err // the supervisor is about to exit
+		e.Remove()
+		return nil, e.root().private().explain(err) // the supervisor is about to exit
 	}
 	r.repairs = time.AfterFunc(RepairInterval, r.repair)
 	if rand.N(sweepOneIn) == 0 {
-		go private().sweep(time.Now().Add(-staleAfter))
+		go e.root().private().sweep(time.Now().Add(-staleAfter))
 	}
 	return r, nil
 }
@@ -104,6 +105,11 @@ func (r *Record) intact() bool {
 	if r.Gate != nil && r.entry.Tree.KeptBy(r.entry.Guard) && !exists(r.entry.guardLink()) {
 		return false
 	}
+	// The cleaner on macOS goes by a file's age alone, and would leave a moment without the entry.
+	info, err := os.Stat(r.entry.path())
+	if err != nil || time.Since(info.ModTime()) > time.Hour {
+		return false
+	}
 	want, _ := r.entry.Encode() // it has been encoded before
 	have, _ := os.ReadFile(r.entry.path())
 	return bytes.HasPrefix(have, append(want, '\n'))
@@ -111,14 +117,14 @@ func (r *Record) intact() bool {
 
 // makeFiles writes the entry last, so that whoever reads it finds the sockets.
 func (r *Record) makeFiles() error {
-	pinned, err := private().pin()
+	pinned, err := r.entry.root().private().pin()
 	if err != nil {
 		return err
 	}
 	r.pinned.Close()
 	r.pinned = pinned
 	if r.entry.Lent {
-		if err := lent().make(); err != nil {
+		if err := r.entry.root().lent().make(); err != nil {
 			return err
 		}
 	}

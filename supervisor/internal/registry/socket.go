@@ -1,8 +1,10 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -12,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar"
 )
 
 const (
@@ -20,9 +23,9 @@ const (
 )
 
 func (e Entry) socket(of procgroup.Identity, suffix string) string {
-	folder := private()
+	folder := e.root().private()
 	if e.Lent {
-		folder = lent()
+		folder = e.root().lent()
 	}
 	return filepath.Join(folder.path, of.String()+suffix)
 }
@@ -67,7 +70,7 @@ func Dial(ctx context.Context, socket string) (net.Conn, error) {
 	if !filepath.IsAbs(socket) {
 		return nil, &fs.PathError{Op: "connect to", Path: socket, Err: syscall.ENOENT}
 	}
-	return dialer.DialContext(ctx, "unix", socket)
+	return sidecar.Dial(ctx, "unix", socket)
 }
 
 // isSupervisor checks who listens at an abstract address, as any user could.
@@ -85,16 +88,32 @@ func trusted(uid int) bool { return uid == 0 || uid == os.Geteuid() }
 // Peer returns the process at the other end of conn.
 func Peer(conn net.Conn) (procgroup.Identity, error) {
 	maker, err := askSocket(conn, identifyPeer)
-	if err != nil {
-		return maker, err
+	if err := cmp.Or(err, CheckPeer(conn)); err != nil {
+		return procgroup.Identity{}, err
 	}
 	return behind(conn, maker)
 }
 
 // PeerUser returns the user at the other end of conn.
-func PeerUser(conn net.Conn) (int, error) { return askSocket(conn, peerUser) }
+func PeerUser(conn net.Conn) (int, error) {
+	if err := CheckPeer(conn); err != nil {
+		return -1, err
+	}
+	return askSocket(conn, peerUser)
+}
 
-func askSocket[T any](conn net.Conn, ask func(fd int) (T, error)) (answer T, err error) {
+// CheckPeer fails if the kernel names this process as the other end of a socket that it did
+// not connect for another. Older gVisor does so whoever is there, and gives this user too.
+func CheckPeer(conn io.Closer) error {
+	pid, _ := askSocket(conn, peerPID) // whoever needs to know more asks again, and fails
+	if pid != os.Getpid() || aliasOf(conn) != "" {
+		return nil
+	}
+	return errors.New("this kernel does not say which process is at the other end of a socket, " +
+		"so a run could not tell its own from strangers: under gVisor, use a newer release")
+}
+
+func askSocket[T any](conn io.Closer, ask func(fd int) (T, error)) (answer T, err error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return answer, errors.New("not a socket")

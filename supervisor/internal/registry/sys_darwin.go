@@ -9,12 +9,14 @@ import (
 // identifyPeer names the last process that used the other end, which XNU keeps
 // in place of its maker. It fails once that end is closed.
 func identifyPeer(fd int) (procgroup.Identity, error) {
-	pid, err := unix.GetsockoptInt(fd, unix.SOL_LOCAL, unix.LOCAL_PEERPID)
+	pid, err := peerPID(fd)
 	if err != nil {
 		return procgroup.Identity{}, err
 	}
 	return procgroup.Identify(pid)
 }
+
+func peerPID(fd int) (int, error) { return unix.GetsockoptInt(fd, unix.SOL_LOCAL, unix.LOCAL_PEERPID) }
 
 func peerUser(fd int) (int, error) {
 	cred, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)

@@ -11,11 +11,11 @@ import (
 )
 
 func identifyPeer(fd int) (procgroup.Identity, error) {
-	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	pid, err := peerPID(fd)
 	if err != nil {
 		return procgroup.Identity{}, err
 	}
-	peer, err := procgroup.Identify(int(cred.Pid))
+	peer, err := procgroup.Identify(pid)
 	if err != nil {
 		return peer, err
 	}
@@ -32,6 +32,14 @@ func identifyPeer(fd int) (procgroup.Identity, error) {
 		return procgroup.Identity{}, os.ErrProcessDone
 	}
 	return peer, nil
+}
+
+func peerPID(fd int) (int, error) {
+	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return 0, err
+	}
+	return int(cred.Pid), nil
 }
 
 func peerUser(fd int) (int, error) {

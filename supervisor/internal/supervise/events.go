@@ -175,6 +175,10 @@ func onCleared(s *supervision, e event) {
 		s.backoff = 0
 	}
 	s.phase, s.last, s.current = waiting, s.current, nil
+	if s.Exec.Foreground { // so Ctrl-C went to the command alone
+		s.noRestart = s.noRestart || s.report.CommandExitCode != nil && *s.report.CommandExitCode == 128+int(syscall.SIGINT)
+		s.guard.Put(protocol.Update{Cleared: true})
+	}
 	if s.mayRestart() {
 		s.noteExit(time.Since(s.last.began))
 		backOff(s, e)

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,7 @@ func supervise(guard *launch.Link) {
 	orders := launch.Messages[protocol.Order](guard)
 	defer s.guard.Flush()
 
-	if err := s.connect(); err != nil {
+	if err := s.connect(guard); err != nil {
 		s.guard.Put(cleanup.Abandon(p, err))
 		s.guard.Put(protocol.Update{Done: &outcome.Report{}})
 		return
@@ -93,10 +94,10 @@ func (s *supervision) serve(orders <-chan protocol.Order, signals <-chan os.Sign
 }
 
 // connect opens the gate and takes the run, or for Attach makes sure that it is live.
-func (s *supervision) connect() error {
+func (s *supervision) connect(guard *launch.Link) error {
 	ctx := context.Background()
 	me, err := procgroup.Self()
-	if err != nil {
+	if err := cmp.Or(err, registry.CheckPeer(guard.Stream)); err != nil {
 		return err
 	}
 	s.entry = s.Entry(me)

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 )
@@ -56,6 +57,12 @@ func (t *Terminal) HeldBy(group int) bool {
 	return err == nil && foreground == group
 }
 
+// Lost reports whether the terminal has hung up, or its session's leader has exited.
+func (t *Terminal) Lost() bool {
+	_, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	return err != nil
+}
+
 // Foreground reports whether this process is in the foreground.
 func (t *Terminal) Foreground() bool { return t.HeldBy(syscall.Getpgrp()) }
 
@@ -66,6 +73,30 @@ func (t *Terminal) Pass(from, to int) bool {
 	}
 	signal.Ignore(syscall.SIGTTOU) // or taking it back would stop us
 	return unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, to) == nil
+}
+
+// Attended reports whether a command with these streams is the one that the user is working
+// with. One that a script starts in the background, or that feeds a pager, is not.
+func (t *Terminal) Attended(stdin, stdout *os.File) bool {
+	if t == nil || t.piped && feedsPager() {
+		return false
+	}
+	input, err := stdin.Stat()
+	fed := err == nil && input.Mode()&os.ModeDevice == 0
+	return syscall.Getpgrp() == os.Getpid() && isTerminal(stdout) || isTerminal(stdin) || fed && isTerminal(stdout)
+}
+
+func isTerminal(file *os.File) bool { return file != nil && term.IsTerminal(int(file.Fd())) }
+
+// Reclaim takes the foreground from a process group that has ended.
+func (t *Terminal) Reclaim() {
+	if t == nil {
+		return
+	}
+	holder, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	if err == nil && procgroup.GroupEnded(holder) {
+		t.Pass(holder, syscall.Getpgrp())
+	}
 }
 
 // Restore puts back the modes that Open saw, if they were changed and the
