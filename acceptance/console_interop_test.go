@@ -36,6 +36,7 @@ func TestInteropConsoleApprovesPausesKillsAndHalts(t *testing.T) {
 	job := inboxJob(w, `deadbolt admit shell; deadbolt admit send --cost 2 && echo >sent; sleep 60 & wait`,
 		"--approval-wait", "10m", "--tools", "send", "--deadline", "3h", "--spend-cap", "8")
 	page.Shows(".request", "send")
+	page.Until(`!location.hash`) // the secret has left the address bar
 	page.Until(`document.title === "(1) deadbolt"`)
 	page.Click(".approve")
 	w.Await("sent")
@@ -43,20 +44,21 @@ func TestInteropConsoleApprovesPausesKillsAndHalts(t *testing.T) {
 	page.Shows("#inbox-empty", "Nothing waits")
 	page.Shows(".spend", "$2 / $8")
 	page.Shows(".time", "2h 5")
-	page.Shows(".memory", "MiB")
-	page.Shows(".cpu", "%")
+	page.Shows(".last", "MiB")
+	page.Shows(".last", "%")
 
-	page.Click(".unfold")
+	page.Click("#live .name")
 	page.Shows(".processes", "sleep")
-	page.Shows(".timeline", "shell is not among the tools of run job")
-	page.Click(".pause")
+	page.Shows(".steps", "shell is not among the tools of run job")
+	page.Click("#story .pause")
 	page.Shows("#results", "Paused job")
 	w.OK("ps").StdoutHas("paused")
 	page.Shows(".pause", "Resume")
-	page.Click(".pause")
-	page.Shows(".timeline", "resumed")
+	page.Click("#story .pause")
+	page.Shows(".steps", "resumed")
 
-	page.Click(".kill")
+	page.Click("#to-now")
+	page.Click("#live .kill")
 	page.Click("#confirm-yes")
 	page.Shows("#results .done", "run job: killed; stopped 2 processes")
 	job.Wait().Exits(137)
@@ -66,17 +68,23 @@ func TestInteropConsoleApprovesPausesKillsAndHalts(t *testing.T) {
 	page.Type("too fast")
 	page.Press("Enter")
 	page.Shows("#halted", "too fast")
+	page.Shows("#connection", "Halted")
 	w.Run("run", "--", "true").Exits(125)
 	page.Click("#rearm")
 	page.Shows("#results", "Rearmed")
 	w.OK("run", "--", "true")
 
-	page.Until(`!location.hash && performance.getEntriesByType("resource").every(r => r.name.startsWith(location.origin + "/"))`)
+	page.Until(`performance.getEntriesByType("resource").every(r => r.name.startsWith(location.origin + "/"))`)
 	page.Go(c.origin).Shows("#ended", "completed") // a reload keeps the secret
 	c.Signal(syscall.SIGSTOP)
-	page.Shows("#trouble", "connection to deadbolt console is lost")
+	page.Shows("#trouble", "The console does not answer")
 	c.Signal(syscall.SIGCONT)
 	page.Shows("#connection", "Live")
+
+	page.Eval(`new MutationObserver(() => window.blamed ||= trouble.textContent.includes("store")).observe(trouble, {childList: true})`)
+	c.Signal(syscall.SIGINT)
+	page.Shows("#trouble", "run 'deadbolt console' and open its new link")
+	page.Until(`!window.blamed && !halt.checkVisibility({visibilityProperty: true})`)
 }
 
 func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
@@ -93,7 +101,7 @@ func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
 		return d
 	}
 	admit()
-	page.Shows(".arguments", markup+`\u202e\u001b`)
+	page.Shows(".fields", markup+`\u202e\u001b`)
 	page.Shows(".dest", markup+`\u202e`)
 
 	tabTo := func(selector string) {
@@ -104,11 +112,13 @@ func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
 			}
 		}
 	}
-	tabTo(".unfold")
+	const fits = `[document.body, document.querySelector("main")].every(e => e.scrollWidth <= e.clientWidth)`
+	page.Until(fits)
+	tabTo("#live .name")
 	page.Press("Enter")
-	page.Shows(".timeline", markup+`\u202e`)
-	page.Until(`!window.owned && !document.querySelector("main img, main script")`)
-	page.Until(`document.documentElement.scrollWidth <= document.documentElement.clientWidth`)
+	page.Shows(".steps", markup+`\u202e`)
+	page.Until(`!window.owned && !document.querySelector("main img, main script") && ` + fits)
+	page.Click("#to-now")
 
 	for _, backOut := range []string{"Escape", "Enter"} { // the focus starts on Cancel
 		tabTo(".kill")
@@ -122,7 +132,6 @@ func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
 	page.Type("not <b>that</b>")
 	page.Press("Enter")
 	page.Shows("#results", "Denied send")
-	page.Shows(".timeline", "not <b>that</b>")
 	if d := admit(); d.Code != admission.CodeNeedsHuman || !strings.Contains(d.Note, "not <b>that</b>") {
 		t.Fatalf("got %+v", d)
 	}
@@ -135,7 +144,7 @@ func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
 	page.Until(`document.querySelectorAll('.approve[aria-disabled="false"]').length === 2`)
 	tabTo(".request:first-child .approve")
 	page.Press("Enter")
-	page.Until(`document.querySelectorAll(".request").length === 1 && document.activeElement.id === "inbox-title"`)
+	page.Until(`document.querySelectorAll(".request").length === 1 && document.activeElement.matches(".request")`)
 	page.Press("Enter")
 	inboxAwait(t, w, 1)
 

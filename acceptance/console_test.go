@@ -70,7 +70,10 @@ func TestConsoleRefusesAllButItsOwnPage(t *testing.T) {
 		t.Fatalf("got the links %s and %s", c.link, other.link)
 	}
 
-	routes := []string{"GET state", "GET arguments", "GET timeline", "POST approve", "POST deny", "POST pause", "POST resume", "POST kill", "POST halt", "POST rearm"}
+	routes := []string{
+		"GET state", "GET review", "GET report", "GET history", "GET story", "GET log",
+		"POST approve", "POST deny", "POST pause", "POST resume", "POST unclip", "POST kill", "POST halt", "POST rearm",
+	}
 	for _, route := range routes {
 		method, name, _ := strings.Cut(route, " ")
 		refusals := [][3]string{
@@ -112,7 +115,7 @@ func TestConsoleSeesAKillThroughBeforeItExits(t *testing.T) {
 	job := w.Start("run", "--agent", "a/../b", "--grace", "40s", "--", "sh", "-c", `trap 'echo >told' TERM; echo >ready; `+awaitFile("release"))
 	w.Await("ready")
 	c := startConsole(t, w)
-	c.has("GET", "/api/timeline?last=10&run=a/../b", "", `"what":"lease"`)
+	c.has("GET", "/api/story?lines=10&run=a/../b", "", `"text":"is running"`)
 	killed := make(chan struct{})
 	go func() {
 		defer close(killed)
@@ -126,22 +129,51 @@ func TestConsoleSeesAKillThroughBeforeItExits(t *testing.T) {
 	job.Wait().Exits(137)
 }
 
-func TestConsoleListsOnlyTheLatestEndedRuns(t *testing.T) {
+func TestConsoleListsTheLatestEndedRunsAndFindsTheRest(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	gate := openWorldGate(t, w, nil)
 	for i := range 15 {
-		run, err := gate.Supervision().Claim(t.Context(), admission.Claim{Name: fmt.Sprint("n", i)})
+		run, err := gate.Supervision().Claim(t.Context(), admission.Claim{ID: fmt.Sprint("id-", i), Name: fmt.Sprint("n", i)})
 		gateMust(t, err)
 		_, err = gate.Supervision().End(t.Context(), run.Run.ID, admission.Ending{Reason: admission.ReasonCompleted})
 		gateMust(t, err)
 	}
 	c := startConsole(t, w)
-	for range 2 {
-		if reply, _ := c.ask("GET", "/api/state", ""); strings.Count(reply, `"reason":"completed"`) != 10 || !strings.Contains(reply, `"runs":[]`) {
-			t.Fatalf("got %s", reply)
+	for path, want := range map[string]int{
+		"state": 5, "history?limit=50": 15, "history?limit=7": 7, "history?limit=50&text=N1": 6, "history?limit=50&text=%25": 0,
+	} {
+		reply, _ := c.ask("GET", "/api/"+path, "")
+		if !strings.HasPrefix(reply, "200 ") || strings.Count(reply, `"reason":"completed"`) != want {
+			t.Errorf("%s: want %d runs in %s", path, want, reply)
 		}
 	}
+	c.has("GET", "/api/report?hours=1", "", `"runs":15`, `"partial":false`)
+	c.has("GET", "/api/history?limit=0", "", "400 ", "from 1 to 2000")
+	c.has("GET", "/api/story?lines=1&run=nobody", "", "404 ")
+}
+
+func TestConsoleSaysWhenNothingChanged(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	gate := openWorldGate(t, w, nil)
+	inboxRun(t, gate, "job")
+	asked, err := gate.Admit(t.Context(), admission.Request{Run: "job", Tool: "send"})
+	gateMust(t, err)
+	c, request := startConsole(t, w), `{"id":"`+asked.RequestID+`"}`
+	twice := func(command, body, done string) {
+		t.Helper()
+		c.has("POST", "/api/"+command, body, `"done":"`+done)
+		c.has("POST", "/api/"+command, body, `"done":"Nothing changed`, `"unchanged":true`)
+	}
+	twice("approve", request, "Approved")
+	twice("deny", request, "Denied")
+	c.has("POST", "/api/approve", request, `"error":"the request has just been denied`)
+	twice("pause", `{"id":"job"}`, "Paused")
+	twice("resume", `{"id":"job"}`, "Resumed")
+	twice("kill", `{"id":"job"}`, "Killed")
+	c.has("POST", "/api/halt", "{}", "no run was live")
+	twice("rearm", "{}", "Rearmed")
 }
 
 func TestConsoleNewsIsNeverStale(t *testing.T) {

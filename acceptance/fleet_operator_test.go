@@ -188,7 +188,7 @@ func TestInteropFleetConsoleAndReport(t *testing.T) {
 		"--tools", "read,deploy,mail", "--irreversible", "deploy,mail", "--grace", "1h").Await("asked")
 	c := startConsole(t, operator)
 	c.has("GET", "/api/state", "", "200 ", `"agent_id":"job"`, `"host":"ant"`, `"calls":1`, `"spend_usd":0.25`)
-	c.has("GET", "/api/timeline?last=10&run=job", "", "200 ", `"what":"lease"`, "purpose_exceeded")
+	c.has("GET", "/api/story?lines=10&run=job", "", "200 ", `"status":"denied"`, `"tool":"rm"`)
 
 	gate := fleetGate(t, server.URL())
 	for tool, verb := range map[string]string{"deploy": "approve", "mail": "deny"} {
@@ -196,7 +196,7 @@ func TestInteropFleetConsoleAndReport(t *testing.T) {
 		decision, err := gate.Admit(t.Context(), call)
 		fleetOK(t, err)
 		c.has("GET", "/api/state?after=0", "", decision.RequestID)
-		c.has("GET", "/api/arguments?request="+decision.RequestID, "", "200 ")
+		c.has("GET", "/api/review?request="+decision.RequestID, "", "200 ")
 		c.has("POST", "/api/"+verb, `{"id":"`+decision.RequestID+`"}`, `"done":`)
 		if decision, err = gate.Admit(t.Context(), call); err != nil || decision.Allowed != (verb == "approve") {
 			t.Fatalf("after %s: %+v, %v", verb, decision, err)

@@ -65,6 +65,8 @@ func (c *Console) private(f func(*http.Request) (any, error)) http.Handler {
 		switch {
 		case err == nil:
 			reply(w, http.StatusOK, result)
+		case r.Context().Err() != nil: // which says nothing of the store
+			fail(w, "closed", "the console is closing")
 		case hasCode:
 			fail(w, coded.Code, err.Error())
 		default:

@@ -1,7 +1,9 @@
 package console
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -10,6 +12,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 const maxOrder = 16 << 10
@@ -23,9 +27,10 @@ type order struct {
 
 // A result says what a command did. A kill can stop trees and still fail.
 type result struct {
-	Done  string   `json:"done,omitzero"`
-	Error string   `json:"error,omitzero"`
-	Stops []string `json:"stops"`
+	Done      string   `json:"done,omitzero"`
+	Unchanged bool     `json:"unchanged,omitzero"` // Done says why there was nothing to do
+	Error     string   `json:"error,omitzero"`
+	Stops     []string `json:"stops"`
 }
 
 func (c *Console) command(f func(context.Context, order) result) http.Handler {
@@ -53,42 +58,81 @@ func resultOf(done string, stops []supervisor.Report, err error) (r result) {
 	return r
 }
 
+// unless replaces the words of a success that changed nothing.
+func (r result) unless(unchanged bool, why string) result {
+	if unchanged && r.Error == "" {
+		r.Done, r.Unchanged = "Nothing changed: "+why+".", true
+	}
+	return r
+}
+
 func (c *Console) approve(ctx context.Context, o order) result {
-	request, err := c.config.Gate.ApproveRequest(ctx, o.ID)
-	return resultOf(fmt.Sprintf("Approved one call of %s for %s.", request.Tool, request.Run), nil, err)
+	request, err := c.config.Gate.InboxRequest(ctx, o.ID)
+	if err == nil && request.State == admission.Refused { // by someone else, since the page showed it
+		err = errors.New("the request has just been denied; 'deadbolt approve " + request.ID + "' overrules that")
+	}
+	if err != nil {
+		return resultOf("", nil, err)
+	}
+	answered, err := c.config.Gate.ApproveRequest(ctx, o.ID)
+	call := request.Tool + " for " + c.nameOf(ctx, request.Run)
+	done := "Approved one call of " + call + "."
+	if request.HoldOver() {
+		done += " It runs only if the agent tries again within the hour."
+	}
+	return resultOf(done, nil, err).unless(answered.Unchanged, call+" was approved already")
 }
 
 func (c *Console) deny(ctx context.Context, o order) result {
 	request, err := c.config.Gate.DenyRequest(ctx, o.ID, o.Reason)
-	return resultOf(fmt.Sprintf("Denied %s for %s.", request.Tool, request.Run), nil, err)
+	call := request.Tool + " for " + c.nameOf(ctx, request.Run)
+	return resultOf("Denied "+call+".", nil, err).unless(request.Unchanged, call+" was denied already, with its first reason")
 }
 
 func (c *Console) pause(ctx context.Context, o order) result {
-	return c.apply(ctx, "Paused", o.ID, c.config.Gate.Pause)
+	before, _ := c.config.Gate.Run(ctx, o.ID) // any failure is the pause's too
+	name := cmp.Or(before.Name, o.ID)
+	return c.apply(ctx, o.ID, c.config.Gate.Pause, "Paused "+name+".").unless(before.Paused, name+" was paused already")
 }
 
-func (c *Console) resume(ctx context.Context, o order) result {
-	return c.apply(ctx, "Resumed", o.ID, c.config.Gate.Resume)
+func (c *Console) resume(ctx context.Context, o order) result { return c.lift(ctx, o.ID, true) }
+func (c *Console) unclip(ctx context.Context, o order) result { return c.lift(ctx, o.ID, false) }
+
+func (c *Console) lift(ctx context.Context, id string, keepClips bool) result {
+	var lifted admission.Lifted
+	r := c.apply(ctx, id, func(ctx context.Context, id string) (err error) {
+		lifted, err = c.config.Gate.Operator().Resume(ctx, id, keepClips)
+		return err
+	}, "")
+	if r.Error == "" {
+		r.Done, r.Unchanged = digest.Resumed(c.nameOf(ctx, id), lifted), !lifted.Pause && len(lifted.Clips) == 0
+	}
+	return r
 }
 
 // apply reports a change once the run's processes have followed it.
-func (c *Console) apply(ctx context.Context, done, id string, change control.Change) result {
+func (c *Console) apply(ctx context.Context, id string, change control.Change, done string) result {
 	applied := control.Apply(ctx, c.config.Gate, id, change)
-	r := resultOf(done+" "+id+".", applied.Stopped, applied.Err)
+	r := resultOf(done, applied.Stopped, applied.Err)
 	r.Stops = append(r.Stops, applied.Elsewhere...)
 	return r
 }
 
 func (c *Console) kill(ctx context.Context, o order) result {
-	return c.stop(ctx, "Killed "+o.ID+".", supervisor.Target{ID: o.ID, Now: o.Now})
+	stop, err := supervisor.Kill(ctx, c.config.Gate.Paths(), supervisor.Target{ID: o.ID, Now: o.Now})
+	name := c.nameOf(ctx, o.ID) // only now, as a kill must not wait for the store
+	return resultOfStop("Killed "+name+".", stop, err).unless(!stop.Changed(), name+" had ended already")
 }
 
 func (c *Console) halt(ctx context.Context, o order) result {
-	return c.stop(ctx, "Halted: every run is killed, and none can start.", supervisor.Target{Halt: true, HaltReason: o.Reason, Now: o.Now})
+	stop, err := supervisor.Kill(ctx, c.config.Gate.Paths(), supervisor.Target{Halt: true, HaltReason: o.Reason, Now: o.Now})
+	if !stop.Changed() {
+		return resultOfStop("Halted: no run was live, and none can start.", stop, err)
+	}
+	return resultOfStop("Halted: every run is killed, and none can start.", stop, err)
 }
 
-func (c *Console) stop(ctx context.Context, done string, target supervisor.Target) result {
-	stop, err := supervisor.Kill(ctx, c.config.Gate.Paths(), target)
+func resultOfStop(done string, stop outcome.Stop, err error) result {
 	r := resultOf(done, stop.Trees, err)
 	for _, run := range stop.Silent {
 		r.Stops = append(r.Stops, "run "+run.ID+": no answer from host "+admission.Printable(run.Host))
@@ -97,5 +141,9 @@ func (c *Console) stop(ctx context.Context, done string, target supervisor.Targe
 }
 
 func (c *Console) rearm(ctx context.Context, _ order) result {
-	return resultOf("Rearmed: runs can start again.", nil, c.config.Gate.Operator().Rearm(ctx))
+	before, err := c.config.Gate.Operator().Info(ctx)
+	if err == nil && before.Halted {
+		err = c.config.Gate.Operator().Rearm(ctx)
+	}
+	return resultOf("Rearmed: runs can start again.", nil, err).unless(!before.Halted, "the gate was not halted")
 }

@@ -1,5 +1,5 @@
-// Package console serves the operator's page: live runs, the inbox, and the
-// controls of the command line. It is the whole of deadbolt console.
+// Package console serves the operator's page: live runs, the inbox, the history, and
+// the controls of the command line. It is the whole of deadbolt console.
 //
 // Call [Listen], hand the operator [Console.Link], and then [Console.Serve].
 //
@@ -37,9 +37,6 @@ type Console struct {
 	secret   string
 
 	latest atomic.Pointer[listing]
-
-	mu        sync.Mutex
-	oldestEnd time.Time // runs that ended before it are not listed; guarded by mu
 }
 
 // Listen takes a port on loopback and makes a fresh secret.
@@ -90,12 +87,16 @@ func (c *Console) routes() *http.ServeMux {
 	mux.HandleFunc("GET /{$}", servePage)
 	mux.HandleFunc("GET /{file}", servePage)
 	mux.Handle("GET /api/state", c.private(c.state))
-	mux.Handle("GET /api/arguments", c.private(c.arguments))
-	mux.Handle("GET /api/timeline", c.private(c.timeline))
+	mux.Handle("GET /api/review", c.private(c.review))
+	mux.Handle("GET /api/report", c.private(c.report))
+	mux.Handle("GET /api/history", c.private(c.history))
+	mux.Handle("GET /api/story", c.private(c.story))
+	mux.Handle("GET /api/log", c.private(c.log))
 	mux.Handle("POST /api/approve", c.command(c.approve))
 	mux.Handle("POST /api/deny", c.command(c.deny))
 	mux.Handle("POST /api/pause", c.command(c.pause))
 	mux.Handle("POST /api/resume", c.command(c.resume))
+	mux.Handle("POST /api/unclip", c.command(c.unclip))
 	mux.Handle("POST /api/kill", c.command(c.kill))
 	mux.Handle("POST /api/halt", c.command(c.halt))
 	mux.Handle("POST /api/rearm", c.command(c.rearm))

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"time"
@@ -50,7 +51,13 @@ func (l *listing) freshFor() time.Duration {
 
 func sameState(a, b admission.Run) bool {
 	return a.ID == b.ID && a.State == b.State && a.Deadline.Equal(b.Deadline) &&
-		len(a.Owner) == len(b.Owner) && len(a.Outcome) == len(b.Outcome)
+		a.Paused == b.Paused && slices.Equal(a.Clips, b.Clips) && atLimit(a) == atLimit(b) &&
+		bytes.Equal(a.Owner, b.Owner) && len(a.Outcome) == len(b.Outcome)
+}
+
+func atLimit(run admission.Run) bool {
+	p := run.Policy
+	return p.SpendCap != nil && run.Spend >= *p.SpendCap || p.MaxCalls != nil && run.Calls >= *p.MaxCalls
 }
 
 func (l *listing) withBudgets(runs []admission.Run) *listing {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 const (
@@ -17,28 +19,25 @@ const (
 	// pollEvery finds new records. Notices would not do: admissions send none.
 	pollEvery = 100 * time.Millisecond
 
-	// Ended runs are listed for this long, and no more than this many.
-	endedFor  = time.Hour
-	mostEnded = 10
+	// mostEnded is how many ended runs the state has. The history has the rest.
+	mostEnded = 5
 )
 
-// state is all that the page shows before anything is unfolded. Whatever an
-// agent may have written is printable.
+// state is all that the first screen shows. Whatever an agent may have written is printable.
 type state struct {
 	admission.Info
-	Now      time.Time                `json:"now"`
+	setting
 	Measured time.Time                `json:"measured"`         // when the processes were read
 	Trouble  string                   `json:"trouble,omitzero"` // why some of them may be missing
 	Store    string                   `json:"store"`
-	Shared   bool                     `json:"shared"` // between hosts
-	Runs     []run                    `json:"runs"`   // that are live or may have processes, oldest first
-	Ended    []run                    `json:"ended"`  // latest first
+	Runs     []run                    `json:"runs"`  // that are live or may have processes, oldest first
+	Ended    []run                    `json:"ended"` // latest first
 	Pending  []admission.InboxRequest `json:"pending"`
 }
 
 type run struct {
 	control.Status
-	Stop string `json:"stop,omitzero"` // how its tree was stopped
+	Condition digest.Condition `json:"condition"`
 }
 
 // state answers at once, or with ?after=SEQ once there is a later record.
@@ -55,7 +54,7 @@ func (c *Console) state(r *http.Request) (any, error) {
 		return nil, err
 	}
 	info.HaltReason = admission.Printable(info.HaltReason)
-	s := state{Info: info, Now: time.Now(), Store: admission.Printable(gate.Paths().String()), Shared: gate.Paths().Shared()}
+	s := state{Info: info, setting: c.newSetting(), Store: admission.Printable(gate.Paths().String())}
 	s.Pending, err = gate.Inbox(ctx, "")
 	if err != nil {
 		return nil, err
@@ -65,13 +64,33 @@ func (c *Console) state(r *http.Request) (any, error) {
 			s.Pending[i].Dest = new(admission.Printable(*request.Dest))
 		}
 	}
-	l, err := c.list(ctx, admission.Filter{Since: c.forgetEndsBefore(time.Now().Add(-endedFor))}, following)
+	ended, err := gate.Operator().Ended(ctx, admission.History{Limit: mostEnded})
+	if err != nil {
+		return nil, err
+	}
+	l, err := c.list(ctx, filterFrom(ended), following)
 	if err != nil {
 		return nil, err
 	}
 	s.Measured, s.Trouble = l.at, l.trouble
-	s.Runs, s.Ended = c.splitByState(l.statuses)
+	s.Runs, s.Ended = splitByState(l.statuses)
+	for _, status := range l.statuses {
+		s.Names[status.ID] = cmp.Or(status.Name, status.ID)
+	}
+	for _, r := range slices.Concat(s.Runs, s.Ended) {
+		c.name(ctx, s.Names, r.Parent)
+	}
 	return s, nil
+}
+
+// filterFrom selects the runs that are live, and those that ended no earlier than the last of ended.
+func filterFrom(ended []admission.Run) admission.Filter {
+	for _, run := range slices.Backward(ended) {
+		if !run.EndedAt.IsZero() { // an unreadable one has no time
+			return admission.Filter{Since: run.EndedAt}
+		}
+	}
+	return admission.Filter{Live: true}
 }
 
 // awaitRecord waits for a record after seen. It leaves any failure of the store to the reading that follows.
@@ -90,13 +109,10 @@ func (c *Console) awaitRecord(ctx context.Context, seen int64) {
 	}
 }
 
-func (c *Console) splitByState(statuses []control.Status) (live, ended []run) {
+func splitByState(statuses []control.Status) (live, ended []run) {
 	for _, status := range statuses {
-		r := run{Status: status}
-		r.Host, r.Reason = admission.Printable(r.Host), admission.Printable(r.Reason)
-		if status.Report != nil {
-			r.Stop = status.Report.Summary()
-		}
+		r := run{status, digest.ConditionOf(status)}
+		r.Host = admission.Printable(r.Host)
 		switch status.State {
 		case admission.StateKilled, admission.StateDeadlineExceeded, admission.StateExpired:
 			ended = append(ended, r)
@@ -105,28 +121,14 @@ func (c *Console) splitByState(statuses []control.Status) (live, ended []run) {
 		}
 	}
 	slices.SortStableFunc(ended, func(a, b run) int { return b.EndedAt.Compare(a.EndedAt) })
-	if len(ended) > mostEnded {
-		ended = ended[:mostEnded]
-		c.forgetEndsBefore(ended[mostEnded-1].EndedAt) // the others need never be read again
-	}
-	return live, ended
+	return live, ended[:min(len(ended), mostEnded)]
 }
 
-// forgetEndsBefore returns the earliest end that is still listed, which never moves back.
-func (c *Console) forgetEndsBefore(to time.Time) time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if to.After(c.oldestEnd) {
-		c.oldestEnd = to
-	}
-	return c.oldestEnd
-}
-
-// arguments answers with a request's arguments, as deadbolt pending shows them.
-func (c *Console) arguments(r *http.Request) (any, error) {
+// review answers with the call of ?request=ID, as deadbolt pending shows it.
+func (c *Console) review(r *http.Request) (any, error) {
 	request, err := c.config.Gate.InboxRequest(r.Context(), r.FormValue("request"))
 	if err == nil && request.State != admission.Pending {
 		err = &admission.Error{Code: admission.CodeNotFound, Message: "request " + request.ID + " has been answered"}
 	}
-	return request.Review(), err
+	return digest.ReviewOf(request), err
 }

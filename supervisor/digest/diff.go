@@ -8,10 +8,10 @@ const mostCompared = 1 << 20
 func diff(before, after string) (lines []string) {
 	var a, b []string
 	if before != "" {
-		a = linesOf(before)
+		a = Lines(before)
 	}
 	if after != "" {
-		b = linesOf(after)
+		b = Lines(after)
 	}
 	// common[i][j] is the most lines that a[i:] and b[j:] share, in order.
 	var common [][]int32

@@ -120,17 +120,17 @@ func (r *Review) add(name string, value jsontext.Value) {
 	case len(members) > 0:
 		r.addMembers(name, members)
 	case strings.HasPrefix(text, "*** Begin Patch\n"):
-		r.put(name, DiffForm, linesOf(text))
+		r.put(name, DiffForm, Lines(text))
 	case isCommand && strings.TrimSpace(text) != "":
-		r.put(name, CommandForm, linesOf(text))
+		r.put(name, CommandForm, Lines(text))
 	case isCommand && len(elements) > 0 && !slices.ContainsFunc(elements, func(v jsontext.Value) bool { return !isString(v) }):
-		r.put(name, CommandForm, linesOf(textOf(value)))
+		r.put(name, CommandForm, Lines(textOf(value)))
 	case len(elements) > 0 && len(elements) <= mostElements && (len(value) > longestValue || elements[0].Kind() == '{'):
 		for i, element := range elements {
 			r.add(name+"["+strconv.Itoa(i)+"]", element)
 		}
 	case strings.Contains(text, "\n"):
-		r.put(name, TextForm, linesOf(text))
+		r.put(name, TextForm, Lines(text))
 	// Quotes stay on a string that would pass for another value without them.
 	case text == "" || text != strings.TrimSpace(text) || jsontext.Value(text).IsValid():
 		r.putLine(name, string(value))
@@ -173,8 +173,8 @@ func (r *Review) put(name string, form Form, lines []string) {
 	r.Fields = append(r.Fields, Field{cmp.Or(admission.Printable(name), "arguments"), form, lines})
 }
 
-// linesOf splits text into lines that are printable but for tabs. A final line break leaves an empty line.
-func linesOf(text string) []string {
+// Lines splits text into lines that are printable but for tabs. A final line break leaves an empty line.
+func Lines(text string) []string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		parts := strings.Split(line, "\t")

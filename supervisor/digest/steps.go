@@ -40,8 +40,9 @@ type Step struct {
 	RequestID string `json:"request_id,omitzero"`
 	admission.Detail
 
-	changes bool      // it writes its Files
-	allowed time.Time // later than Time, if it was held
+	changes  bool            // it writes its Files
+	allowed  time.Time       // later than Time, if it was held
+	reported admission.Money // by an event of spend
 }
 
 // StepKind sorts steps.
@@ -136,7 +137,7 @@ func (t *teller) add(e *admission.Entry) {
 		}
 	default:
 		if text := eventText(e); text != "" {
-			t.event(e, EventStep, text)
+			t.event(e, EventStep, text).reported = reportedIn(e)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package browser
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -98,34 +99,80 @@ func (p *Page) Shows(selector, text string) {
 	p.Until(fmt.Sprintf("[...document.querySelectorAll(%s)].some(e => e.checkVisibility() && e.textContent.includes(%s))", Quote(selector), Quote(text)))
 }
 
-// Click clicks an element once it is enabled and nothing covers it.
+// A Point is a place in the viewport.
+type Point struct {
+	X float64 `json:"x"`
+	Y float64 `json:"y"`
+}
+
+// Aim scrolls to an element, and returns its middle once it is still, enabled, uncovered, and not marked as data-settling.
+func (p *Page) Aim(selector string) (at Point) {
+	p.b.t.Helper()
+	if !harness.Eventually(func() bool {
+		value, err := p.evaluate(`(async e => {
+			e.scrollIntoView({block: "nearest"});
+			const top = e.getBoundingClientRect().y;
+			for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+			const box = e.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
+			if (box.y !== top) throw 0;
+			if (e.closest("[aria-disabled=true], [aria-busy], [data-settling]") || !e.contains(document.elementFromPoint(x, y))) throw 0;
+			return {x, y};
+		})(document.querySelector(` + Quote(selector) + `))`)
+		return err == nil && json.Unmarshal(value, &at) == nil
+	}) {
+		p.b.t.Fatalf("gave up aiming at %s\n%s\n%q", selector, p.Eval("document.body.innerText"), p.b.Complaints)
+	}
+	return at
+}
+
+// Click clicks an element once [Page.Aim] has found it.
 func (p *Page) Click(selector string) {
 	p.b.t.Helper()
-	p.Until(`(e => {
-		e.scrollIntoView({block: "center"});
-		const box = e.getBoundingClientRect();
-		window.aim = {x: box.x + box.width / 2, y: box.y + box.height / 2};
-		return e.ariaDisabled !== "true" && e.contains(document.elementFromPoint(aim.x, aim.y));
-	})(document.querySelector(` + Quote(selector) + `))`)
-	aim, err := p.evaluate("aim")
-	p.b.must(err)
-	event := object{"button": "left", "clickCount": 1}
-	p.b.must(json.Unmarshal(aim, &event))
+	p.ClickAt(p.Aim(selector), 1, time.Now())
+}
+
+// ClickAt makes the nth click of a series. The page sees it as made at the given time, however slow the machine is.
+func (p *Page) ClickAt(at Point, nth int, when time.Time) {
+	p.b.t.Helper()
+	event := object{"x": at.X, "y": at.Y, "button": "left", "clickCount": nth, "timestamp": seconds(when)}
 	for _, event["type"] = range []string{"mousePressed", "mouseReleased"} {
 		p.do("Input.dispatchMouseEvent", event)
 	}
 }
 
-// Press presses Tab, Enter or Escape.
+// TapAt is ClickAt with a finger. It returns once the page has had the click.
+func (p *Page) TapAt(at Point, when time.Time) {
+	p.b.t.Helper()
+	p.do("Emulation.setTouchEmulationEnabled", object{"enabled": true})
+	p.Eval(`void (window.tapped = new Promise(done => addEventListener("click", () => setTimeout(done), {capture: true, once: true})))`)
+	p.do("Input.dispatchTouchEvent", object{"type": "touchStart", "touchPoints": []Point{at}, "timestamp": seconds(when)})
+	p.do("Input.dispatchTouchEvent", object{"type": "touchEnd", "touchPoints": []Point{}, "timestamp": seconds(when)})
+	p.Eval("tapped")
+}
+
+func seconds(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+
+// Press presses Tab, Enter or Escape, once the page is not marked as data-settling.
 func (p *Page) Press(key string) {
 	p.b.t.Helper()
-	event := object{"key": key, "code": key, "windowsVirtualKeyCode": map[string]int{"Tab": 9, "Enter": 13, "Escape": 27}[key]}
+	p.Hold(key, 0)
+}
+
+// Hold is Press with a key that repeats, each time after the page has settled.
+func (p *Page) Hold(key string, repeats int) {
+	p.b.t.Helper()
+	event := object{"type": "keyDown", "key": key, "code": key}
+	event["windowsVirtualKeyCode"] = map[string]int{"Tab": 9, "Enter": 13, "Escape": 27}[key]
 	if key == "Enter" {
 		event["text"] = "\r"
 	}
-	for _, event["type"] = range []string{"keyDown", "keyUp"} {
+	for i := range repeats + 1 {
+		p.Until(`!document.activeElement.closest("[data-settling]")`)
+		event["autoRepeat"] = i > 0
 		p.do("Input.dispatchKeyEvent", event)
 	}
+	event["type"] = "keyUp"
+	p.do("Input.dispatchKeyEvent", event)
 }
 
 // Type enters text where the focus is.

@@ -1,54 +1,59 @@
 // The console's server, as the page sees it.
 
 /**
- * @typedef {object} State
- * @property {string} now
- * @property {string} measured
- * @property {string} [trouble]
- * @property {string} store
- * @property {boolean} shared
- * @property {number} last_seq
- * @property {boolean} halted
- * @property {string} [halt_reason]
- * @property {Run[]} runs
- * @property {Run[]} ended
- * @property {Request[]} pending
+ * @typedef {{now: string, measured?: string, shared: boolean, names: Record<string, string>}} Setting
+ * @typedef {Setting & {runs: Run[]}} History
+ * @typedef {History & {ended: Run[], pending: Request[], store: string, last_seq: number, halted: boolean, halt_reason?: string,
+ *   trouble?: string}} State
  *
- * @typedef {object} Run
+ * @typedef {object} Run Only a run of the state has the optional fields, and only one of the history has denied.
  * @property {string} agent_id
  * @property {string} name
  * @property {string} host
  * @property {string} parent_id
  * @property {string} state
- * @property {string} reason
+ * @property {{label: string, text: string, tone: string}} condition
  * @property {string} created_at
- * @property {string} [deadline]
- * @property {string} [ended_at]
  * @property {number} calls
- * @property {number | null} max_calls
  * @property {number} spend_usd
- * @property {number | null} spend_cap_usd
- * @property {string} containment
- * @property {number} cpu_seconds
- * @property {number} memory_bytes
- * @property {Process[]} processes
- * @property {{exit_code: number}} [report]
- * @property {string} [stop]
+ * @property {boolean} metered
+ * @property {string} [meter_gap]
+ * @property {string} [ended_at]
+ * @property {number} [denied]
+ * @property {string} [deadline]
+ * @property {boolean} [paused]
+ * @property {string[]} [clips]
+ * @property {number | null} [max_calls]
+ * @property {number | null} [spend_cap_usd]
+ * @property {string} [containment]
+ * @property {number} [cpu_seconds]
+ * @property {number} [memory_bytes]
+ * @property {Process[]} [processes]
  *
  * @typedef {{pid: number, depth: number, name: string, cpu_seconds: number, memory_bytes: number, unmeasured?: boolean}} Process
  *
- * @typedef {object} Request
- * @property {string} request_id
- * @property {string} agent_id
- * @property {string} tool
- * @property {string | null} dest
- * @property {number} cost_usd
- * @property {number} arguments_size
- * @property {string} created_at
+ * @typedef {{request_id: string, agent_id: string, tool: string, dest: string | null, cost_usd: number, created_at: string,
+ *   reason?: string}} Request
+ * @typedef {{summary: string, note?: string, fields: Field[]}} Review
+ * @typedef {{name: string, form: "value" | "text" | "command" | "diff", lines: string[]}} Field
  *
- * @typedef {{seq: number, time: string, count: number, what: string, tool: string, dest: string, code: string, why: string}} Event
+ * @typedef {{metered: boolean, meter_gap?: string, models: Model[]}} Bill
+ * @typedef {{model: string, requests: number, tokens: Record<"input" | "cache_read" | "cache_write" | "output", number>,
+ *   cost_usd: number, estimated_usd?: number, unknown_model?: boolean, list_price?: boolean}} Model
+ * @typedef {{time: string, spend_usd: number}} Point
+ * @typedef {{kind: string, agent_id?: string, name?: string, text: string}} Finding
+ * @typedef {Record<"runs" | "calls" | "denied" | "spend_usd" | "unmetered_runs", number> &
+ *   {since: string, until: string, partial: boolean, attention: Finding[], models: Model[], spending: Point[]}} Report
+ *
+ * @typedef {{name: string, count: number}} Mention
+ * @typedef {Record<"time" | "who" | "status" | "tool" | "subject" | "why", string> &
+ *   Record<"steps" | "exit_code" | "seconds" | "cost_usd", number> & {gap: boolean, approved: boolean}} Line
+ * @typedef {Setting & Record<"files_changed" | "files_read" | "hosts" | "hosts_denied" | "programs", Mention[]> &
+ *   {run: Run, nested: Run[], stop?: string, limits: string[], calls: number, failed: number, denied: number, bill: Bill,
+ *   spending: Point[], attention: Finding[], lines: Line[], recorded: boolean, pruned?: boolean, denials_unlisted?: number}} Story
+ *
  * @typedef {{id?: string, reason?: string, now?: boolean}} Order
- * @typedef {{done?: string, error?: string, stops: string[]}} Result
+ * @typedef {{done?: string, unchanged?: boolean, error?: string, stops: string[]}} Result
  */
 
 /** The server answered, and said no. Any other error means that it did not answer. */
@@ -60,12 +65,13 @@ export class Refusal extends Error {
   }
 }
 
-/** How long a reading may take before the connection counts as lost. */
-const patience = 5000;
+/** How long the state may take before the connection counts as lost, and how long any other reading may. */
+const [patience, longPatience] = [5000, 60_000];
 
 // The secret leaves the address bar, and lasts as long as the tab.
 function keepSecret() {
-  if (/^#\w+$/.test(location.hash)) sessionStorage.setItem("secret", location.hash.slice(1));
+  if (!/^#\w+$/.test(location.hash)) return;
+  sessionStorage.setItem("secret", location.hash.slice(1));
   history.replaceState(null, "", "/");
 }
 keepSecret();
@@ -87,41 +93,33 @@ async function call(path, init) {
  * @param {string} path
  * @param {Record<string, string>} query
  */
-function get(path, query) {
-  return call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(patience) });
+function get(path, query, timeout = longPatience) {
+  return call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(timeout) });
 }
 
 /**
- * @param {State} [seen] if given, wait up to a second for something newer
- * @returns {Promise<State>}
+ * With a state that was seen, waits up to a second for something newer.
+ * @type {(seen?: State) => Promise<State>}
  */
-export function getState(seen) {
-  return get("state", seen ? { after: String(seen.last_seq) } : {});
-}
+export const getState = (seen) => get("state", seen ? { after: String(seen.last_seq) } : {}, patience);
 
-/**
- * @param {string} request
- * @returns {Promise<string>}
- */
-export function getArguments(request) {
-  return get("arguments", { request });
-}
+/** @type {(request: string) => Promise<Review>} */
+export const getReview = (request) => get("review", { request });
 
-/**
- * @param {string} run
- * @param {number} last how many records to read
- * @returns {Promise<{events: Event[], earlier: boolean}>}
- */
-export function getTimeline(run, last) {
-  return get("timeline", { run, last: String(last) });
-}
+/** @type {(query: {hours: string}) => Promise<Report>} */
+export const getReport = (query) => get("report", query);
+
+/** @type {(query: {text: string, limit: string}) => Promise<History>} */
+export const getHistory = (query) => get("history", query);
+
+/** @type {(query: {run: string, lines: string, text: string}) => Promise<Story>} */
+export const getStory = (query) => get("story", query);
+
+/** @type {(query: {run: string}) => Promise<{text: string, cut: boolean}>} */
+export const getLog = (query) => get("log", query);
 
 /**
  * Returns once the command is confirmed, which for a kill may take a whole grace.
- * @param {string} command
- * @param {Order} order
- * @returns {Promise<Result>}
+ * @type {(command: string, order: Order) => Promise<Result>}
  */
-export function post(command, order) {
-  return call(command, { method: "POST", body: JSON.stringify(order) });
-}
+export const post = (command, order) => call(command, { method: "POST", body: JSON.stringify(order) });

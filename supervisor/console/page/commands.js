@@ -1,7 +1,9 @@
 // Asking before a command, and reporting its result.
 
 import { post, Refusal } from "./api.js";
-import { find, onPress, setText, stamp } from "./dom.js";
+import { find, setText, showText, stamp } from "./dom.js";
+import { clock } from "./format.js";
+import { onPress } from "./press.js";
 
 /** @import { Order, Result } from "./api.js" */
 
@@ -11,12 +13,13 @@ onPress(find("#confirm-cancel"), () => dialog.close());
 
 /**
  * Returns what the operator filled in, or null if they backed out.
- * @param {{title: string, text: string, verb: string, reason?: boolean, now?: boolean}} question
+ * @param {{title: string, text: string, verb: string, call?: string, reason?: boolean, now?: boolean}} question
  * @returns {Promise<Order | null>}
  */
-export async function confirm({ title, text, verb, reason, now }) {
+export async function confirm({ title, text, verb, call, reason, now }) {
   setText(find("#confirm-title"), title);
   setText(find("#confirm-text"), text);
+  showText(find("#confirm-call"), call);
   setText(find("#confirm-yes"), verb);
   find("#confirm-reason").hidden = !reason;
   find("#confirm-now").hidden = !now;
@@ -41,17 +44,18 @@ export async function perform(command, order, doing) {
   const notice = stamp("result");
   setText(find("strong", notice), `${doing}…`);
   onPress(find("button", notice), () => notice.remove());
-  document.querySelectorAll("#results .done").forEach((old) => old.remove());
-  find("#results").append(notice);
+  document.querySelectorAll("#results :is(.done, .unchanged)").forEach((old) => old.remove());
+  find("#results").prepend(notice);
 
   /** @type {Result} */
   const result = await post(command, order).catch((error) => ({
     error: error instanceof Refusal ? error.message : "The console did not answer, so this may or may not have happened.",
     stops: [],
   }));
-  notice.className = result.done ? "done" : "failed";
+  notice.className = !result.done ? "failed" : result.unchanged ? "unchanged" : "done";
+  setText(find("time", notice), clock(Date.now()));
   setText(find("strong", notice), result.done ?? `${doing} failed.`);
   setText(find("p", notice), [result.error ?? [], result.stops].flat().join("\n"));
-  find("#results").append(notice); // even if it was dismissed meanwhile
+  find("#results").prepend(notice); // even if it was dismissed meanwhile
   return Boolean(result.done);
 }

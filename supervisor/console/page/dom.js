@@ -14,30 +14,57 @@ export function stamp(name) {
   return /** @type {HTMLElement} */ (document.importNode(template.content.children[0], true));
 }
 
+const letter = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]";
+const word = new RegExp(`(${letter}+)`, "u");
+const phrase = new RegExp(`(^${letter}[^ ]* .*|${letter}+(?:[,.:!?]? [ \\d]*${letter}+)*)`, "u");
+
 /**
- * Leaves unchanged text alone, so that a selection outlasts an update.
+ * Right-to-left text is isolated, so that it reads correctly and moves nothing around
+ * it. In a command only a quoted phrase is joined: its other words keep their order.
+ * Unchanged text is left alone, so that a selection outlasts an update.
  * @param {Element} element
  * @param {string} text
+ * @param {boolean} [isCommand]
  */
-export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+export function setText(element, text, isCommand) {
+  if (element.textContent === text) return;
+  element.textContent = word.test(text) ? "" : text;
+  if (element.textContent === text) return;
+  (isCommand ? text.split(/("[^"]*"|'[^']*')/) : [text]).forEach((part, quoted) =>
+    part.split(isCommand && quoted % 2 === 0 ? word : phrase).forEach((piece, matched) => {
+      element.append(matched % 2 ? Object.assign(document.createElement("bdi"), { dir: "rtl", textContent: piece }) : piece);
+    }),
+  );
 }
 
 /**
- * Unlike the disabled attribute, this lets a button keep the focus.
- * @param {HTMLElement} button
- * @param {boolean} enabled
+ * Makes an element that holds text or other elements.
+ * @param {string} tag with any class, as in "span.quiet"
+ * @param {string | Node[]} content
+ * @param {boolean} [isCommand]
  */
-export function enable(button, enabled) {
-  button.setAttribute("aria-disabled", String(!enabled));
+export function make(tag, content, isCommand) {
+  const [name, ...classes] = tag.split(".");
+  const element = document.createElement(name);
+  element.classList.add(...classes);
+  if (typeof content === "string") setText(element, content, isCommand);
+  else element.append(...content);
+  return element;
 }
 
 /**
- * @param {HTMLElement} button
- * @param {() => unknown} action
+ * Shows text, or hides the element if there is none.
+ * @param {HTMLElement} element
+ * @param {string} [text]
  */
-export function onPress(button, action) {
-  button.addEventListener("click", () => button.getAttribute("aria-disabled") === "true" || action());
+export function showText(element, text = "") {
+  setText(element, text);
+  element.hidden = !text;
+}
+
+/** @param {string} id */
+export function storyAddress(id) {
+  return `#/run/${encodeURIComponent(id)}`;
 }
 
 /**
@@ -61,8 +88,7 @@ export function keyedList(parent, keyOf, create) {
     const keys = new Set(items.map(keyOf));
     for (const [key, { element }] of views) {
       if (keys.has(key)) continue;
-      // Never to the next item's button, where a second Enter would press it.
-      if (element.contains(document.activeElement)) parent.closest("section")?.querySelector("h2")?.focus({ preventScroll: true });
+      if (element.contains(document.activeElement)) passFocusOn(element);
       element.remove();
       views.delete(key);
     }
@@ -75,4 +101,28 @@ export function keyedList(parent, keyOf, create) {
       view.update(item);
     }
   };
+}
+
+/**
+ * Gives the focus to an item's neighbour: never to its button, where a second Enter would press it.
+ * @param {HTMLElement} item
+ */
+function passFocusOn(item) {
+  const heir = item.nextElementSibling ?? item.previousElementSibling ?? item.closest("section")?.querySelector("h2");
+  if (!(heir instanceof HTMLElement)) return;
+  heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}
+
+/**
+ * A keyedList of items that never change, and so are their own keys.
+ * @template T
+ * @param {HTMLElement} parent
+ * @param {(item: T) => HTMLElement} draw
+ * @returns {(items: T[]) => void}
+ */
+export function plainList(parent, draw) {
+  /** @type {(entries: [number, T][]) => void} */
+  const show = keyedList(parent, JSON.stringify, ([, item]) => ({ element: draw(item), update() {} }));
+  return (items) => show([...items.entries()]);
 }

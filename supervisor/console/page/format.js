@@ -37,3 +37,32 @@ export function dollars(amount) {
 export function clock(time) {
   return new Date(time).toTimeString().slice(0, 8);
 }
+
+const days = new Intl.DateTimeFormat("en-GB", { weekday: "short", day: "numeric", month: "short" });
+
+/**
+ * Writes a day, with its year unless that is this one.
+ * @param {string} time
+ */
+export function day(time) {
+  const then = new Date(time);
+  return days.format(then).replace(",", "") + (then.getFullYear() === new Date().getFullYear() ? "" : ` ${then.getFullYear()}`);
+}
+
+/** @param {string} time */
+export function date(time) {
+  return `${day(time)} ${clock(time).slice(0, 5)}`;
+}
+
+/**
+ * @param {number} n
+ * @param {string} one
+ */
+export function count(n, one, many = `${one}s`) {
+  return `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+}
+
+/** @param {number} n */
+export function tokens(n) {
+  return n < 10_000 ? String(n) : n < 999_500 ? `${Math.round(n / 1e3)}K` : `${(n / 1e6).toFixed(1)}M`;
+}

@@ -1,107 +1,132 @@
 // The requests that wait for approval.
 
-import { getArguments } from "./api.js";
+import { getReview } from "./api.js";
 import { confirm, perform } from "./commands.js";
-import { enable, find, keyedList, onPress, setText, stamp } from "./dom.js";
-import { dollars, span } from "./format.js";
+import { find, keyedList, make, setText, showText, stamp, storyAddress } from "./dom.js";
+import { count, date, dollars, span } from "./format.js";
+import { enable, onCommand, onPress } from "./press.js";
 
-/** @import { Request, State } from "./api.js" */
+/** @import { Field, Request, Review, State } from "./api.js" */
 /** @import { View } from "./dom.js" */
 /** @typedef {Request & {who: string, age: number}} Card */
 
 const pageLength = 12;
-/** How long a button must have stood still, so that a click meant for another cannot land on it. */
-const settleTime = 400;
+/** More lines than fit a card that is not expanded. */
+const cardLines = 60;
+const hostEnd = 160;
 
 const showCards = keyedList(find("#requests"), (card) => card.request_id, createCard);
 let shown = pageLength;
-onPress(find("#more-requests"), () => (shown += pageLength));
 
 /** @param {State} state */
-export function showInbox({ pending, runs, now }) {
-  const names = new Map(runs.map((run) => [run.agent_id, run.name]));
+export function showInbox(state) {
+  const { pending, names, now } = state;
+  const more = find("#more-requests");
+  more.onclick = () => {
+    shown += pageLength;
+    showInbox(state);
+  };
+  showText(more, pending.length > shown ? `Show more: ${pending.length - shown} not shown` : "");
   setText(find("#inbox-count"), String(pending.length || ""));
+  showText(find("#waiting"), String(pending.length || ""));
   find("#inbox-empty").hidden = pending.length > 0;
-  find("#more-requests").hidden = pending.length <= shown;
-  setText(find("#more-requests"), `Show more: ${pending.length - shown} are not shown`);
   showCards(
-    pending.slice(0, shown).map((request) => {
-      const name = names.get(request.agent_id);
-      const who = name ? `${name} (${request.agent_id})` : request.agent_id;
-      return { ...request, who, age: Date.parse(now) - Date.parse(request.created_at) };
-    }),
+    pending.slice(0, shown).map((request) => ({
+      ...request,
+      who: names[request.agent_id] ?? request.agent_id,
+      age: Date.parse(now) - Date.parse(request.created_at),
+    })),
   );
+}
+
+/**
+ * @param {Field} field
+ * @param {boolean} whole
+ */
+function drawField({ name, form, lines }, whole) {
+  if (form === "value") return make("div.field.value", [make("dt", name), make("dd", lines[0])]);
+  const drawn = lines.slice(0, whole ? undefined : cardLines).map((line) => {
+    const sign = form === "diff" ? { "+": ".added", "-": ".removed" }[line[0]] : undefined;
+    return make(`div${sign ?? ""}`, line, form === "command");
+  });
+  return make(`div.field.${form}`, [make("dt", name), make("dd", drawn)]);
 }
 
 /**
  * @param {Card} request
  * @returns {View<Card>}
  */
-function createCard({ request_id: id, tool, dest, cost_usd, arguments_size, who }) {
+function createCard({ request_id: id, agent_id, tool, dest, cost_usd, created_at, who }) {
   const element = stamp("request");
-  const [approve, box, remark] = [".approve", ".arguments", ".remark"].map((part) => find(part, element));
+  const [approve, fields, expand, remark] = [".approve", ".fields", ".expand", ".remark"].map((part) => find(part, element));
   setText(find(".id", element), id);
   setText(find(".tool", element), tool);
   setText(find(".who", element), who);
-  setText(find(".dest", element), dest === "" ? '""' : (dest ?? "–"));
-  setText(find(".cost", element), dollars(cost_usd));
-  setText(remark, arguments_size ? "Loading the arguments…" : "No arguments were sent, so an approval does not bind them.");
-  approve.setAttribute("aria-label", `Approve once: ${tool} for ${who}`);
-  find(".deny", element).setAttribute("aria-label", `Deny ${tool} for ${who}`);
+  find(".who", element).setAttribute("href", storyAddress(agent_id));
+  find(".age", element).title = date(created_at);
+  showText(find(".cost", element), cost_usd ? `Costs ${dollars(cost_usd)}` : "");
+  element.ariaLabel = `${tool} for ${who}`;
+  approve.ariaLabel = `Approve once: ${tool} for ${who}`;
+  find(".deny", element).ariaLabel = `Deny ${tool} for ${who}`;
+  enable(approve, false);
+  const longHost = dest !== null && dest.length > hostEnd;
+  element.classList.toggle("long-host", longHost);
 
-  let readable = arguments_size === 0;
-  let loading = false;
-  let answered = false;
-  let position = -1;
-  let settling = 0;
-  const offer = () => enable(approve, readable && !answered && !settling);
+  /** @type {Review} */
+  let review = { summary: "", fields: [] };
+  /** The request's reason when its review was asked for: the review's note depends on it. @type {string | null} */
+  let reviewed = null;
+  let whole = false;
 
-  function settle() {
-    if (position === approve.offsetTop) return;
-    position = approve.offsetTop;
-    clearTimeout(settling);
-    settling = setTimeout(() => {
-      settling = 0;
-      settle();
-      offer();
-    }, settleTime);
-    offer();
+  function draw() {
+    const host = longHost && !whole ? `…${dest.slice(-hostEnd)}` : dest || '""'; // its end says whose it is
+    showText(find(".dest", element), dest === null ? "" : host);
+    fields.replaceChildren(...review.fields.map((field) => drawField(field, whole)));
+    element.classList.toggle("whole", whole);
+    offerRest();
   }
 
-  async function load() {
-    loading = true;
+  function offerRest() {
+    const lines = review.fields.reduce((sum, field) => sum + field.lines.length, 0);
+    const cut = fields.scrollHeight > fields.clientHeight;
+    element.classList.toggle("cut", cut);
+    expand.ariaExpanded = String(whole);
+    setText(expand, whole ? "Collapse" : cut ? `There is more: show all ${count(lines, "line")}` : "Expand");
+    expand.hidden = !cut && !longHost && !whole && review.fields.every((field) => field.form === "value");
+  }
+  new ResizeObserver(() => requestAnimationFrame(offerRest)).observe(fields);
+
+  /** @param {string} reason */
+  async function load(reason) {
+    reviewed = reason;
     try {
-      setText(box, await getArguments(id));
-      box.hidden = false;
-      readable = true;
-      setText(remark, box.scrollHeight > box.clientHeight ? `Scroll to read all ${arguments_size} bytes.` : "");
-      settle();
+      review = await getReview(id);
+      showText(remark, review.note);
+      draw();
+      enable(approve, true);
     } catch {
-      setText(remark, "The arguments could not be read. Trying again…");
+      reviewed = null;
+      showText(remark, "The call could not be read. Trying again…");
     }
-    loading = false;
   }
 
-  onPress(approve, async () => {
-    settle(); // a card above may have grown since the last update
-    if (settling) return;
-    answered = true;
-    offer();
-    answered = await perform("approve", { id }, `Approving ${tool}`);
-    offer();
+  onPress(expand, () => {
+    whole = !whole;
+    draw();
+    if (!whole) element.scrollIntoView({ block: "nearest" });
   });
+  onCommand(approve, async () => enable(approve, !(await perform("approve", { id }, `Approving ${tool} for ${who}`))));
   onPress(find(".deny", element), async () => {
-    const text = `${who} is told your reason. For an hour, repeats of this call ask nobody.`;
-    const order = await confirm({ title: `Deny ${tool}?`, text, verb: "Deny", reason: true });
-    if (order) await perform("deny", { ...order, id }, `Denying ${tool}`);
+    const text = "The agent is told your reason. For an hour, repeats of this call ask nobody.";
+    const order = await confirm({ title: `Deny ${tool} for ${who}?`, call: review.summary, text, verb: "Deny", reason: true });
+    if (order) await perform("deny", { ...order, id }, `Denying ${tool} for ${who}`);
   });
 
   return {
     element,
-    update({ age }) {
+    update({ age, reason = "" }) {
       setText(find(".age", element), `${span(age)} ago`);
-      if (!readable && !loading) load();
-      settle();
+      if (reviewed !== reason) load(reason);
     },
   };
 }

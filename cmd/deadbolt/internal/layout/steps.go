@@ -169,7 +169,7 @@ var oneLine = strings.NewReplacer("\n", " ↵ ", "\t", " ")
 func stepSubject(l digest.Line, width int) string {
 	step := l.Steps[0]
 	if step.Policy != nil {
-		return step.Subject + " " + strings.Join(PolicyFlags(*step.Policy), " ")
+		return step.Subject + " " + strings.Join(digest.PolicyFlags(*step.Policy), " ")
 	}
 	if varies(l) {
 		var names []string

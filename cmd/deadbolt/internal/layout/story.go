@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -85,7 +84,7 @@ func storyHead(s *digest.Story, labels map[string]string, width int) []string {
 		}
 	}
 	row("Ran", storyTimes(run))
-	for i, line := range wrapWords(storyLimits(s), width-labelWidth, 3) {
+	for i, line := range wrapWords(s.Limits(), width-labelWidth, 3) {
 		row(map[int]string{0: "Limits"}[i], line)
 	}
 	row("Used", storyUse(s))
@@ -128,51 +127,6 @@ func storyTimes(run digest.Run) string {
 		text += ", with " + digest.Count(run.Report.Restarts, "restart", "restarts")
 	}
 	return text
-}
-
-// storyLimits returns the run's limits as the flags that would set them.
-func storyLimits(s *digest.Story) (flags []string) {
-	duration := func(flag string, d time.Duration) {
-		text := strings.NewReplacer("00s", "", "00m", "", "00h", "").Replace(span(d))
-		if d < time.Minute {
-			text = d.String()
-		}
-		flags = append(flags, flag+" "+text)
-	}
-	if !s.Deadline.IsZero() {
-		duration("--deadline", s.Deadline.Sub(s.Run.CreatedAt).Round(time.Second))
-	}
-	limits := s.Run.Limits
-	if limits.IdleSeconds > 0 {
-		duration("--idle-timeout", time.Duration(math.Round(limits.IdleSeconds*1000))*time.Millisecond)
-	}
-	if limits.MaxMemory > 0 {
-		flags = append(flags, "--max-memory "+exactSize(limits.MaxMemory))
-	}
-	if limits.MaxProcesses > 0 {
-		flags = append(flags, fmt.Sprint("--max-processes ", limits.MaxProcesses))
-	}
-	confined := limits.Confined
-	if confined {
-		flags = append(flags, "--confine")
-	}
-	for i, p := range s.Policies {
-		if confined { // which sets it
-			p.Policy.OfflineTools = nil
-		}
-		if p.Policy.CommandCheck == policy.CheckKernel { // which needs no flag
-			p.Policy.CommandCheck = ""
-		}
-		own := PolicyFlags(p.Policy)
-		if i > 0 && len(own) > 0 {
-			flags = append(flags, "and from "+p.Run+":")
-		}
-		flags = append(flags, own...)
-	}
-	if flags == nil {
-		return []string{"none"}
-	}
-	return flags
 }
 
 func storyUse(s *digest.Story) string {

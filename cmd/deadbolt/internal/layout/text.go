@@ -76,15 +76,6 @@ func cpuTime(seconds float64) string {
 	return span(time.Duration(seconds) * time.Second)
 }
 
-// exactSize writes a size in the largest unit that loses nothing.
-func exactSize(bytes int64) string {
-	unit := 0
-	for ; bytes%1024 == 0 && unit < 4; unit++ {
-		bytes /= 1024
-	}
-	return fmt.Sprint(bytes, []string{"", "K", "M", "G", "T"}[unit])
-}
-
 func size(bytes uint64) string {
 	if bytes < 1<<30 {
 		return fmt.Sprintf("%.0fM", float64(bytes)/(1<<20))
