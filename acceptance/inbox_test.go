@@ -159,7 +159,7 @@ func TestInboxShowsAnAgentsTextAsText(t *testing.T) {
 	in := newInbox(t)
 	const hostile = `\u001b[2J\u009b\r\n\u202e\u200b\u007f\udb40\udc41`
 	id, _ := in.denied("/admit", `{"agent_id":"job","tool":"send","dest":"a\t`+hostile+`","arguments":{"`+hostile+`":"é`+hostile+`"}}`)
-	in.OK("pending", id).StdoutHas(`"` + hostile + `": "é` + hostile + `"`)
+	in.OK("pending", id).StdoutHas(`é\u001b[2J\u009b`, `\u202e\u200b\u007f\udb40\udc41`)
 	for _, args := range [][]string{{"pending"}, {"pending", "--json"}, {"pending", id}, {"pending", id, "--json"}, {"report"}, {"report", "--json"}} {
 		if args[0] == "report" { // to which a call that waits is no denial
 			in.OK("deny", "--request", id)
@@ -172,7 +172,8 @@ func TestInboxShowsAnAgentsTextAsText(t *testing.T) {
 	const depth = 9000
 	deep := strings.Repeat("[", depth) + strings.Repeat("]", depth)
 	id, _ = in.denied("/admit", inboxCall(`{"a":`+deep+`}`))
-	in.OK("pending", id).StdoutHas(deep)
+	r := in.OK("pending", id)
+	r.Check(strings.Count(r.Stdout, "[") == depth, "want the whole of it")
 }
 
 func TestInboxKeepsArgumentsOnlyWhileTheyAreNeeded(t *testing.T) {

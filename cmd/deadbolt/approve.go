@@ -1,59 +1,97 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func newApprove() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "approve {--request ID | RUN --tool TOOL}",
-		Short: "Allow one call of an irreversible tool",
-		Long: `With --request, allow one call that is identical to a request of 'deadbolt pending',
-within an hour. With --tool, allow one call of that tool with any arguments;
-such approvals of one tool do not add up.`,
-		Example: "  deadbolt approve --request req-7k2mfx4qbd\n  deadbolt approve worker --tool deploy",
+		Use:   "approve {REQUEST | RUN --tool TOOL}",
+		Short: "Allow one call that needs approval",
+		Long: `Allow one call that is identical to a request of 'deadbolt pending', within an
+hour. With --tool, allow one call of that tool with any arguments; such
+approvals of one tool do not add up.`,
+		Example: "  deadbolt approve req-7k2mfx4qbd\n  deadbolt approve worker --tool deploy",
 	}
 	tool := cmd.Flags().String("tool", "", "the `tool` to allow once")
-	request := addRequestFlag(cmd)
+	addAgentFlag(cmd)
+	request := takeRequest(cmd)
 	cmd.MarkFlagsMutuallyExclusive("request", "tool")
+	cmd.MarkFlagsMutuallyExclusive("request", "agent")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case !cmd.Flags().Changed("request") && !cmd.Flags().Changed("tool"):
-			return usagef("say what to approve: --request ID, or a run and --tool TOOL")
-		case !cmd.Flags().Changed("request"):
+		if cmd.Flags().Changed("tool") && !cmd.Flags().Changed("request") {
 			return needsRun(0)(cmd, args)
-		case len(args) > 0:
-			return usagef("unexpected argument %q; a request names its own run", args[0])
+		}
+		if cmd.Flags().Changed("agent") || !namesOneRequest(cmd, args) {
+			return usagef("say what to approve: one request of 'deadbolt pending', or a run and --tool TOOL")
 		}
 		return nil
 	}
-	withRun(cmd, func(gate *admission.Gate, id string) error {
-		if cmd.Flags().Changed("request") {
-			approved, err := gate.ApproveRequest(cmd.Context(), *request)
-			return confirm(cmd, err, "deadbolt approve %s %s %s", approved.Run, approved.Tool, approved.ID)
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
+		if !cmd.Flags().Changed("tool") {
+			before, _ := gate.InboxRequest(cmd.Context(), request(args)) // if that fails, so does the answer
+			approved, err := gate.ApproveRequest(cmd.Context(), request(args))
+			return confirmAnswer(cmd, approved, before.HoldOver(), err)
 		}
-		err := gate.Operator().Approve(cmd.Context(), id, *tool)
+		id, err := runArg(cmd, gate, args)
+		if err == nil {
+			err = gate.Operator().Approve(cmd.Context(), id, *tool)
+		}
 		return confirm(cmd, err, "deadbolt approve %s %s", id, *tool)
 	})
-	cmd.MarkFlagsMutuallyExclusive("request", "agent")
-	return cmd
 }
 
 func newDeny() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "deny --request ID",
+		Use:   "deny REQUEST",
 		Short: "Refuse a call that waits for approval",
 		Long: `Refuse a request, or withdraw an approval of it that is still unused. For an hour,
 repeats of the call are told the reason and ask nobody.`,
-		Example: `  deadbolt deny --request req-7k2mfx4qbd --reason "deploy to staging first"`,
+		Example: `  deadbolt deny req-7k2mfx4qbd --reason "deploy to staging first"`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if !namesOneRequest(cmd, args) {
+				return usagef("name one request of 'deadbolt pending'")
+			}
+			return nil
+		},
 	}
-	id := addRequestFlag(cmd)
+	request := takeRequest(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")
-	requireFlags(cmd, "request")
-	return withGate(cmd, func(gate *admission.Gate, _ []string) error {
-		request, err := gate.DenyRequest(cmd.Context(), *id, *reason)
-		return confirm(cmd, err, "deadbolt deny %s %s %s", request.Run, request.Tool, request.ID)
+	return withGate(cmd, func(gate *admission.Gate, args []string) error {
+		refused, err := gate.DenyRequest(cmd.Context(), request(args), *reason)
+		return confirmAnswer(cmd, refused, false, err)
 	})
+}
+
+// takeRequest lets cmd be given a request as its argument or as --request, and returns what finds the id.
+func takeRequest(cmd *cobra.Command) func(args []string) string {
+	id := cmd.Flags().String("request", "", "the request's `id`, in place of the argument")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("request", completeRequests))
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if cmd.Flags().Changed("tool") {
+			return completeRuns(cmd, args, typed)
+		}
+		return completeRequests(cmd, args, typed)
+	}
+	return func(args []string) string { return append(args, *id)[0] }
+}
+
+func namesOneRequest(cmd *cobra.Command, args []string) bool {
+	return len(args) <= 1 && cmd.Flags().Changed("request") == (len(args) == 0)
+}
+
+// confirmAnswer prints the line of an answer that changed its request, and anything more that is to be said.
+func confirmAnswer(cmd *cobra.Command, r admission.InboxRequest, holdOver bool, err error) error {
+	if err == nil && (r.Unchanged || holdOver) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Answered(r.Run, r, holdOver))
+	}
+	if r.Unchanged {
+		return nil
+	}
+	return confirm(cmd, err, "deadbolt %s %s %s %s", cmd.Name(), r.Run, r.Tool, r.ID)
 }

@@ -30,6 +30,9 @@ var allowedInside = []string{
 }
 
 func isAllowedInside(cmd *cobra.Command) bool {
+	if cmd.Name() == "pending" && switchedOn(cmd, "watch") { // which answers
+		return false
+	}
 	return slices.Contains(allowedInside, strings.TrimPrefix(cmd.CommandPath(), "deadbolt ")) && !switchedOn(cmd, liftFlag)
 }
 

@@ -13,18 +13,21 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
+	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/layout"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
 func newPolicy() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy RUN [flags]",
-		Short: "Set what a run and its descendants may do",
+		Short: "Show or set what a run and its descendants may do",
 		Long: `Set what a run and its descendants may do, from their next call on. Each flag
 replaces that part of the policy and leaves the rest. A list is separated by
 commas; an empty one, as in --tools '', allows nothing. --deny and --ask take
-one rule each, and those given replace the run's own; --deny '' leaves none.`,
+one rule each, and those given replace the run's own; --deny '' leaves none.
+With no flags, show the run's limits and those of its ancestors.`,
 		Example: `  deadbolt policy worker --tools 'read,fs_*,deploy' --irreversible deploy
   deadbolt policy worker --spend-cap 20 --price search=0.01 --max-calls 5000
   deadbolt policy worker --deny 'git push' --ask 'send(to=*@example.org)'`,
@@ -32,7 +35,12 @@ one rule each, and those given replace the run's own; --deny '' leaves none.`,
 	var p admission.Policy
 	check := addPolicyFlags(cmd.Flags(), &p)
 	cmd.Flags().StringVar(&p.CommandCheck, "command-check", "", "give `hook` to apply rules on programs to the run's shell calls")
+	asJSON := cmd.Flags().Bool("json", false, "with no other flag, show the policy as JSON")
 	withRun(cmd, func(gate *admission.Gate, id string) error {
+		// With --agent and nothing to set, scripts for DeadBolt 2.0 expect the usual line.
+		if p.IsZero() && (*asJSON || !anyFlagGiven(cmd)) {
+			return showPolicy(cmd, gate, id)
+		}
 		set := func(ctx context.Context, id string) error {
 			err := gate.SetPolicy(ctx, id, p)
 			if err == nil && p.SpendCap != nil {
@@ -51,6 +59,9 @@ one rule each, and those given replace the run's own; --deny '' leaves none.`,
 		return printApplied(cmd, applied, "policy %s")
 	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *asJSON && !p.IsZero() {
+			return usagef("--json shows the policy, so it goes with no flag that sets it")
+		}
 		err := check()
 		if errors.Is(err, policy.ErrMalformedItem) { // scripts for DeadBolt 2.0 know it by this code
 			err = &admission.Error{Code: admission.CodeNotFound, Message: err.Error()}
@@ -61,6 +72,23 @@ one rule each, and those given replace the run's own; --deny '' leaves none.`,
 		return nil
 	}
 	return cmd
+}
+
+func anyFlagGiven(cmd *cobra.Command) (given bool) {
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })
+	return given
+}
+
+func showPolicy(cmd *cobra.Command, gate *admission.Gate, id string) error {
+	run, err := gate.Run(cmd.Context(), id)
+	if err != nil {
+		return err
+	}
+	if run.Unreadable != "" {
+		return errors.New(run.Unreadable)
+	}
+	binding, err := digest.BindingOf(cmd.Context(), gate, run)
+	return show(cmd, binding, err, layout.Policy)
 }
 
 // addPolicyFlags defines a flag for each field of a policy, for every command and

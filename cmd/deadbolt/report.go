@@ -26,12 +26,18 @@ were in flight. Given a run, report on it and its descendants, however old.`,
 	cmd.Flags().Var(&since, "since", "cover the runs that were live within this long")
 	all := cmd.Flags().BoolP("all", "a", false, "leave nothing out to fit a screen")
 	cmd.Flags().Bool("json", false, "print all of it as JSON")
+	markdown := cmd.Flags().Bool("markdown", false, "print Markdown, for the summary of a CI job")
+	cmd.MarkFlagsMutuallyExclusive("json", "markdown")
 	return withRun(cmd, func(gate *admission.Gate, id string) error {
 		filter.Under = id
 		if id == "" || cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-time.Duration(since))
 		}
 		d, err := digest.Make(cmd.Context(), gate, *filter)
-		return show(cmd, d, err, func(w io.Writer, d *digest.Digest) error { return layout.Report(w, d, *all) })
+		text := layout.Report
+		if *markdown {
+			text = layout.Markdown
+		}
+		return show(cmd, d, err, func(w io.Writer, d *digest.Digest) error { return text(w, d, *all) })
 	})
 }

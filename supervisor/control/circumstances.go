@@ -49,10 +49,8 @@ func (a Ancestor) Label() string { return cmp.Or(a.Name, a.ID) }
 func circumstancesOf(run admission.Run, owner registry.Entry) Circumstances {
 	c := Circumstances{Paused: run.Paused && run.Live(), Clips: run.Clips, Lapses: run.Owner == nil && run.SupervisionRoot == ""}
 	if owner.Run == run.ID {
-		c.Limits = owner.Limits
-	}
-	if owner.Run == run.ID && run.Live() {
-		c.Progress = owner.Progress
+		c.Limits, c.Progress = owner.Limits, owner.Progress
+		c.Healthy = c.Healthy && run.Live()
 	}
 	switch p := run.Policy; {
 	case p.SpendCap != nil && run.Spend >= *p.SpendCap:

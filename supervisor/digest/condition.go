@@ -101,8 +101,7 @@ func standing(s control.Status) Condition {
 		calls := Count(int(*s.MaxCalls), "call", "calls")
 		return Condition{"at its call limit", Warn, "has made its " + calls + ", so it runs on with every other denied"}
 	case s.Looping(time.Now()):
-		const text = "is in a restart loop: its command has failed %d times in a row, last with status %d"
-		return Condition{"restart loop", Bad, fmt.Sprintf(text, s.Failures, s.LastStatus)}
+		return Condition{"restart loop", Bad, "is in a restart loop: " + failuresOf(s.Progress)}
 	case s.State == admission.StatePaused:
 		return Condition{"needs a resume", Warn, "runs on, but its calls are denied until it is resumed, as it had reached its cap"}
 	}
@@ -114,8 +113,11 @@ func ending(reason string, report *outcome.Report, c control.Circumstances) Cond
 	r := *cmp.Or(report, &outcome.Report{})
 	switch {
 	case c.EndedBy != nil:
-		above := ending(c.EndedBy.Reason, nil, control.Circumstances{}).Text
-		return Condition{"ended with " + c.EndedBy.Label(), Quiet, "ended with " + c.EndedBy.Label() + ", which " + above}
+		with, above := "ended with "+c.EndedBy.Label(), ending(c.EndedBy.Reason, nil, control.Circumstances{})
+		if c.EndedBy.Reason == admission.ReasonCompleted { // perhaps with a failure
+			above.Label = "exited"
+		}
+		return Condition{with + inBrackets(above.Label), Quiet, with + ", which " + above.Text}
 	case r.Detail == outcome.ClientLeft:
 		return Condition{"closed", Quiet, "was closed when " + r.Detail}
 	case c.Lapses && reason == string(outcome.LeaseExpired):
@@ -149,6 +151,10 @@ func exitOf(r outcome.Report) Condition {
 	return Condition{"completed", Quiet, "exited with status 0"}
 }
 
+func failuresOf(p outcome.Progress) string {
+	return fmt.Sprintf("its command failed %d times in a row, last with status %d", p.Failures, p.LastStatus)
+}
+
 func afterRestarts(n int) string {
 	if n == 0 {
 		return ""
@@ -174,4 +180,18 @@ func Resumed(name string, l admission.Lifted) string {
 		text += "; its calls are still denied, as " + l.Still
 	}
 	return text + "."
+}
+
+// Answered says in a sentence what an answer to the named run's request did. holdOver is
+// [admission.InboxRequest.HoldOver] from before the answer.
+func Answered(name string, r admission.InboxRequest, holdOver bool) string {
+	switch {
+	case r.Unchanged:
+		return fmt.Sprintf("Nothing changed: %s was %s already%s.", r.ID, r.State, inBrackets(admission.Printable(r.Reason)))
+	case r.State == admission.Refused:
+		return "Denied " + r.Tool + " for " + name + "."
+	case holdOver:
+		return "Approved " + r.Tool + " for " + name + ", which has stopped waiting and must make the call again."
+	}
+	return "Approved one call of " + r.Tool + " for " + name + "."
 }

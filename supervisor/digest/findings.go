@@ -131,6 +131,9 @@ func (d *Digest) examine(r *Run, run admission.Run, denials []Denial, modelRefus
 	case ended.Tone != Quiet:
 		note(Stopped, "%s%s", ended.Text, lastAllowed(*r))
 	}
+	if r.Reason != admission.ReasonCompleted && r.Looping(r.EndedAt) {
+		note(Failed, "was in a restart loop until it ended: %s", failuresOf(r.Progress))
+	}
 	for _, trouble := range report.Errors {
 		note(Failed, "%s", trouble)
 	}

@@ -1,6 +1,7 @@
 package digest
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -14,14 +15,14 @@ import (
 )
 
 // Limits returns the run's limits as the flags that would set them.
-func (s *Story) Limits() (flags []string) {
+func (s Binding) Limits() (flags []string) {
 	duration := func(flag string, d time.Duration) {
 		flags = append(flags, flag+" "+strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String()))
 	}
 	if !s.Deadline.IsZero() {
-		duration("--deadline", s.Deadline.Sub(s.Run.CreatedAt).Round(time.Second))
+		duration("--deadline", s.Deadline.Sub(s.Began).Round(time.Second))
 	}
-	limits := s.Run.Limits
+	limits := s.Tree
 	if limits.IdleSeconds > 0 {
 		duration("--idle-timeout", time.Duration(math.Round(limits.IdleSeconds*1000))*time.Millisecond)
 	}
@@ -44,7 +45,7 @@ func (s *Story) Limits() (flags []string) {
 		}
 		own := PolicyFlags(p.Policy)
 		if i > 0 && len(own) > 0 {
-			flags = append(flags, "and from "+p.Run+":")
+			flags = append(flags, "and from "+cmp.Or(p.Name, p.Run)+":")
 		}
 		flags = append(flags, own...)
 	}

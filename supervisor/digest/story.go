@@ -5,10 +5,8 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // A Story is what one run and its descendants did. An agent wrote much of its
@@ -16,10 +14,8 @@ import (
 type Story struct {
 	Run Run `json:"run"`
 	// Ending says how it ended, or that it has not, in words that follow its name.
-	Ending   string    `json:"ending"`
-	Deadline time.Time `json:"deadline,omitzero"`
-	// Policies has the run's own, and then those of its ancestors, which bind it too.
-	Policies []RunPolicy `json:"policies"`
+	Ending string `json:"ending"`
+	Binding
 	// Recorded is false if the run itself keeps no arguments. Pruned is true if its records are gone.
 	Recorded bool `json:"recorded"`
 	Pruned   bool `json:"pruned,omitzero"`
@@ -46,12 +42,6 @@ type Story struct {
 	Denials  []Denial `json:"denials"`
 	Unlisted int64    `json:"denials_unlisted,omitzero"`
 	Steps    []*Step  `json:"steps"`
-}
-
-// A RunPolicy is a policy and the run that has it.
-type RunPolicy struct {
-	Run    string        `json:"agent_id"`
-	Policy policy.Policy `json:"policy"`
 }
 
 // A Mention counts the steps that name one file, host or program.
@@ -93,17 +83,12 @@ func Tell(ctx context.Context, gate *admission.Gate, id string) (*Story, error) 
 
 func (s *Story) readLimits(ctx context.Context, gate *admission.Gate) error {
 	run, err := gate.Run(ctx, s.Run.ID)
-	s.Calls, s.Spend = run.Calls, run.Spend
-	for err == nil {
-		if s.Deadline.IsZero() || !run.Deadline.IsZero() && run.Deadline.Before(s.Deadline) {
-			s.Deadline = run.Deadline
-		}
-		s.Policies, s.Recorded = append(s.Policies, RunPolicy{run.ID, run.Policy}), s.Recorded || run.Policy.Record
-		if run.Root == run.ID || run.Root == "" {
-			break
-		}
-		run, err = gate.Run(ctx, run.Parent)
+	if err != nil {
+		return err
 	}
+	s.Calls, s.Spend = run.Calls, run.Spend
+	s.Binding, err = BindingOf(ctx, gate, run)
+	s.Recorded = slices.ContainsFunc(s.Policies, func(p RunPolicy) bool { return p.Policy.Record })
 	return err
 }
 

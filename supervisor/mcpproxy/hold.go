@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -18,6 +20,9 @@ const (
 	maxHeldCalls = 64
 	maxHeldLine  = 1 << 20
 )
+
+// surelyHeld is longer than a gate takes to say that no approval wait applies.
+const surelyHeld = 250 * time.Millisecond
 
 var errCancelled = errors.New("the client cancelled the call")
 
@@ -47,7 +52,9 @@ func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decis
 	p.holding.Go(func() {
 		defer close(done)
 		defer cancel(nil)
+		stopTelling := p.tellOfHold(m, denial.RequestID)
 		decision, err := p.await(ctx, call, denial)
+		stopTelling()
 		if decision.Allowed {
 			p.forward(ctx, m, decision)
 			return
@@ -67,6 +74,30 @@ func (p *proxy) hold(m mcpwire.Message, call policy.Call, denial admission.Decis
 			p.answer(m, denied(m.Request, call, decision))
 		}
 	})
+}
+
+// tellOfHold reports what a call waits for to a client that asked for its progress, unless
+// the result is called first. Once that has returned, no report can follow the call's answer.
+func (p *proxy) tellOfHold(m mcpwire.Message, request string) (stop func()) {
+	var meta struct {
+		Token jsontext.Value `json:"progressToken"`
+	}
+	if json.Unmarshal(m.Meta, &meta) != nil || !mcpwire.ValidID(meta.Token) {
+		return func() {}
+	}
+	line, _ := json.Marshal(mcpwire.Object{"jsonrpc": "2.0", "method": "notifications/progress", "params": mcpwire.Object{
+		"progressToken": meta.Token, "progress": 0, "message": "waits for approval: deadbolt pending " + request,
+	}}) // the token has just been decoded
+	told := make(chan struct{})
+	timer := time.AfterFunc(surelyHeld, func() {
+		defer close(told)
+		p.client.send(append(line, '\n'))
+	})
+	return func() {
+		if !timer.Stop() {
+			<-told
+		}
+	}
 }
 
 // cancelHeld ends the wait of the calls with this id.

@@ -47,22 +47,30 @@ func printDigest(out io.Writer, d *digest.Digest, width, height int) {
 	room -= denials + models
 	room -= printFindings(out, d.Attention, labels, width, room-min(len(d.Runs), max(fewestRuns, room/3)))
 	if len(d.Runs) > 0 {
-		rows := []string{"RUN\tNAME\tSTATE\tRAN\tSPEND\tDENIED\tCALLS"}
-		for _, run := range d.Runs[:min(len(d.Runs), max(1, room))] {
-			rows = append(rows, digestRow(run))
-		}
-		printSection(out, rows, len(d.Runs), width)
+		printSection(out, runRows(d.Runs[:min(len(d.Runs), max(1, room))]), len(d.Runs), width)
 	}
 	if models > 0 {
 		printSection(out, modelRows(d.Models[:models]), len(d.Models), width)
 	}
 	if denials > 0 {
-		rows := []string{"DENIED\tRUN\tTOOL\tWHY"}
-		for _, denial := range d.Denials[:denials] {
-			rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s", denial.Count, labels[denial.Run], denial.Tool, denialCause(denial)))
-		}
-		printSection(out, rows, len(d.Denials), width)
+		printSection(out, denialRows(d.Denials[:denials], labels), len(d.Denials), width)
 	}
+}
+
+func runRows(runs []digest.Run) []string {
+	rows := []string{"RUN\tNAME\tSTATE\tRAN\tSPEND\tDENIED\tCALLS"}
+	for _, run := range runs {
+		rows = append(rows, digestRow(run))
+	}
+	return rows
+}
+
+func denialRows(denials []digest.Denial, labels map[string]string) []string {
+	rows := []string{"DENIED\tRUN\tTOOL\tWHY"}
+	for _, d := range denials {
+		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s", d.Count, labelOf(labels, d.Run), admission.Printable(d.Tool), denialCause(d)))
+	}
+	return rows
 }
 
 func digestHeadline(d *digest.Digest) string {
@@ -149,7 +157,7 @@ func digestRow(run digest.Run) string {
 func denialCause(denial digest.Denial) string {
 	cause := admission.Printable(cmp.Or(denial.Why, string(denial.Code)))
 	if denial.Dest != nil {
-		cause += "; last to " + ellipsis(showDest(denial.Dest), 60)
+		cause += "; last to " + shortenPath(showDest(denial.Dest), 60)
 	}
 	return cause
 }

@@ -1,56 +1,107 @@
 package layout
 
 import (
-	"bufio"
+	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
+	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
-// Requests prints a table of the calls that wait for approval.
-func Requests(out io.Writer, requests []admission.InboxRequest) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "REQUEST\tRUN\tTOOL\tCOST\tAGE\tARGUMENTS\tDEST")
-	for _, r := range requests {
-		arguments := "-"
-		if r.ArgumentsSize > 0 {
-			arguments = digest.Count(r.ArgumentsSize, "byte", "bytes")
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t$%v\t%s\t%s\t%s\n",
-			r.ID, r.Run, r.Tool, r.Cost, span(time.Since(r.CreatedAt)), arguments, ellipsis(showDest(r.Dest), 80))
-	}
-	return table.Flush()
+// A Pending is a request with its arguments, and the name of its run if that has one.
+type Pending struct {
+	admission.InboxRequest
+	Name string `json:"name,omitzero"`
 }
 
-// Request prints one call, with its exact arguments.
-func Request(w io.Writer, r admission.InboxRequest) error {
-	out := bufio.NewWriter(w)
-	row := func(name, value string) { fmt.Fprintf(out, "%-10s %s\n", name, value) }
-	state := string(r.State)
-	if r.Reason != "" {
-		state += ": " + admission.Printable(r.Reason)
+// Requests prints a table of the calls that wait for approval.
+func Requests(out io.Writer, requests []Pending) error {
+	width, _ := screenSize()
+	rows := []string{"REQUEST\tRUN\tAGE\tTOOL\tCALL"}
+	var notes []string
+	for _, r := range requests {
+		call := digest.ReviewOf(r.InboxRequest).Summary
+		if r.Cost > 0 {
+			call = "$" + r.Cost.String() + " " + call
+		}
+		if r.Dest != nil && !strings.Contains(call, admission.Printable(*r.Dest)) {
+			call = "to " + shortenPath(showDest(r.Dest), 60) + ": " + call
+		}
+		age := span(time.Since(r.CreatedAt))
+		if r.HoldOver() {
+			age += "*"
+			notes = []string{"", "* The agent has stopped waiting: once approved, it must make the call again."}
+		}
+		rows = append(rows, strings.Join([]string{r.ID, cmp.Or(r.Name, r.Run), age, r.Tool, cmp.Or(call, "-")}, "\t"))
 	}
-	row("request", r.ID)
-	row("state", state)
-	row("run", r.Run)
+	lines := append(tabulate(rows), notes...)
+	for i, line := range lines {
+		lines[i] = ellipsis(line, width)
+	}
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
+	return err
+}
+
+// Request prints one call, with all of its arguments.
+func Request(out io.Writer, r Pending) error {
+	width, _ := screenSize()
+	_, err := fmt.Fprintln(out, strings.Join(requestLines(r, width), "\n"))
+	return err
+}
+
+// requestLines lays a request out within width, and cuts nothing. Each line of what an agent
+// wrote is set in behind a bar, so that none can pass for deadbolt's own.
+func requestLines(r Pending, width int) (lines []string) {
+	add := func(first, further, text string) {
+		for indent := first; ; indent = further {
+			part := clip(text, max(2, width-len([]rune(indent))))
+			lines, text = append(lines, strings.TrimRight(indent+part, " ")), text[len(part):]
+			if text == "" {
+				return
+			}
+		}
+	}
+	row := func(name, value string) { add(fmt.Sprintf("%-9s", name), fmt.Sprintf("%9s", ""), value) }
+	row("request", fmt.Sprintf("%s, asked %s ago, expires in %s", r.ID, span(time.Since(r.CreatedAt)), span(time.Until(r.ExpiresAt))))
+	if r.State != admission.Pending {
+		row("state", strings.TrimSuffix(string(r.State)+": "+admission.Printable(r.Reason), ": "))
+	}
+	run := r.Run
+	if r.Name != "" {
+		run = r.Name + " (" + r.Run + ")"
+	}
+	row("run", run)
 	row("tool", r.Tool)
-	row("dest", showDest(r.Dest))
-	row("cost", "$"+r.Cost.String())
-	row("asked", span(time.Since(r.CreatedAt))+" ago")
-	row("expires", "in "+span(time.Until(r.ExpiresAt)))
-	switch {
-	case r.ArgumentsSize == 0:
-		row("arguments", "none were sent, so an approval does not bind them")
-	case len(r.Arguments) == 0:
-		row("arguments", "erased when the request was answered")
-	default:
-		fmt.Fprintf(out, "arguments\n%s\n", r.Review())
+	if r.Dest != nil {
+		row("dest", showDest(r.Dest))
 	}
-	return out.Flush()
+	if r.Cost > 0 {
+		row("cost", "$"+r.Cost.String())
+	}
+	review := digest.ReviewOf(r.InboxRequest)
+	if r.ArgumentsSize > 0 && len(r.Arguments) == 0 {
+		review.Note = "Its arguments were erased when it was answered."
+	}
+	for i, line := range wrapWords(strings.Fields(review.Note), width-9, unlimited) {
+		row(map[int]string{0: "note"}[i], line)
+	}
+	if len(review.Fields) > 0 {
+		lines = append(lines, "")
+	}
+	for _, field := range review.Fields {
+		if field.Form == digest.ValueForm {
+			add("│ ", "┆ ", field.Name+": "+field.Lines[0])
+			continue
+		}
+		add("│ ", "┆ ", field.Name+":")
+		for _, line := range field.Lines {
+			add("│     ", "┆     ", strings.ReplaceAll(line, "\t", "    "))
+		}
+	}
+	return lines
 }
 
 // showDest quotes a destination that could otherwise pass for something else.

@@ -177,11 +177,7 @@ func storyFoot(s *digest.Story, all bool) (lines []string) {
 			s.Unlisted, admission.MaxStoredDenials))
 	}
 	if s.Unlisted > 0 && all {
-		rows := []string{"DENIED\tRUN\tTOOL\tWHY"}
-		for _, d := range s.Denials {
-			rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s", d.Count, d.Run, admission.Printable(d.Tool), denialCause(d)))
-		}
-		lines = append(lines, tabulate(rows)...)
+		lines = append(lines, tabulate(denialRows(s.Denials, nil))...)
 	}
 	switch {
 	case s.Pruned:

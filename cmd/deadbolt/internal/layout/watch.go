@@ -40,11 +40,8 @@ func WatchRuns(out io.Writer, list func() ([]control.Status, error)) error {
 	if onScreen {
 		// Only a screen needs putting back. Caught elsewhere, a signal could not end
 		// a write to a pipe that nobody reads.
-		signal.Notify(signals, syscall.SIGWINCH, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-		fmt.Fprint(out, "\x1b[?1049h\x1b[?25l") // the alternate screen, with no cursor
-		defer fmt.Fprint(out, "\x1b[?25h\x1b[?1049l")
-		if modes, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
-			defer term.Restore(int(os.Stdin.Fd()), modes) //nolint:errcheck // the terminal may be gone
+		defer takeScreen(out, signals)()
+		if term.IsTerminal(int(os.Stdin.Fd())) {
 			go awaitQuitKey(os.Stdin, signals)
 		}
 	}
@@ -55,14 +52,11 @@ func WatchRuns(out io.Writer, list func() ([]control.Status, error)) error {
 		}
 		width, height := screenSize()
 		lines := fitRuns(runs, height)
-		frame := strings.Join(lines, "\n") + "\n\n"
+		text := strings.Join(lines, "\n") + "\n\n"
 		if onScreen {
-			for i, line := range lines {
-				lines[i] = clip(line, width-1) // in the last column, erasing would take the last character
-			}
-			frame = "\x1b[H" + strings.Join(lines, "\x1b[K\r\n") + "\x1b[J"
+			text = frame(lines, width)
 		}
-		if _, err := io.WriteString(out, frame); err != nil {
+		if _, err := io.WriteString(out, text); err != nil {
 			return err
 		}
 		select {
@@ -83,4 +77,25 @@ func awaitQuitKey(keys io.Reader, quit chan<- os.Signal) {
 		}
 	}
 	quit <- syscall.SIGINT
+}
+
+// takeScreen turns to the alternate screen with no cursor, and to single keys, until its result is called.
+func takeScreen(out io.Writer, signals chan<- os.Signal) (giveBack func()) {
+	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	fmt.Fprint(out, "\x1b[?1049h\x1b[?25l")
+	modes, err := term.MakeRaw(int(os.Stdin.Fd()))
+	return func() {
+		if err == nil {
+			_ = term.Restore(int(os.Stdin.Fd()), modes) // the terminal may be gone
+		}
+		fmt.Fprint(out, "\x1b[?25h\x1b[?1049l")
+	}
+}
+
+// frame returns what replaces the screen with lines.
+func frame(lines []string, width int) string {
+	for i, line := range lines {
+		lines[i] = clip(line, width-1) // in the last column, erasing would take the last character
+	}
+	return "\x1b[H" + strings.Join(lines, "\x1b[K\r\n") + "\x1b[J"
 }
