@@ -218,3 +218,12 @@ func TestInteropFleetConsoleAndReport(t *testing.T) {
 		operator.OK(args...).StdoutHas("job", "0.25", "killed", "rm is not among the tools")
 	}
 }
+
+func TestInteropFleetSingletonAndHealthAcrossHosts(t *testing.T) {
+	t.Parallel()
+	server := fleet.NewServer(t)
+	ant, bee := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Join(harness.New(t), "bee", server.URL())
+	ant.OK("run", "--detach", "--name", "web", "--health-cmd", "true", "--health-interval", "100ms", "--", "sleep", "60")
+	bee.OK("wait", "web", "--healthy")
+	raceSingletons(t, ant, bee, ant, bee, ant, bee, ant, bee)
+}

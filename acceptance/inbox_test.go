@@ -75,7 +75,7 @@ func TestInboxApprovalLetsOneIdenticalCallThrough(t *testing.T) {
 		t.Fatalf("a repeat made request %q beside %q", again, id)
 	}
 	in.OK("pending").StdoutHas(id, "job", "send", "$0.25", "mail.test")
-	in.OK("pending", id).StdoutHas(`"n": 9007199254740993`, `"to": "a"`)
+	in.OK("pending", id).StdoutHas(`n: 9007199254740993`, `to: a`)
 
 	in.OK("approve", "--request", id).StdoutIs("deadbolt approve job send " + id + "\n")
 	in.OK("approve", "--request", id)
@@ -94,7 +94,7 @@ func TestInboxApprovalLetsOneIdenticalCallThrough(t *testing.T) {
 func TestInboxApprovesAnExactAction(t *testing.T) {
 	in := newInbox(t)
 	id, _ := in.denied("/admit-action", inboxAction("first", `{"to":"a"}`))
-	in.OK("pending", id).StdoutHas(`"to": "a"`)
+	in.OK("pending", id).StdoutHas(`to: a`)
 	in.OK("approve", "--request", id)
 	in.denied("/admit-action", inboxAction("first", `{"to":"b"}`))
 	retry := inboxAction("second", `{"to":"a"}`) // a client makes a new envelope for each attempt
@@ -256,7 +256,7 @@ func TestInboxRacingApprovalsAndRetriesAllowOneCall(t *testing.T) {
 func TestInboxCommandsRefuseMisuse(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	for _, command := range []string{"deny", "deny req-a", "approve --request a --tool b", "approve --request a b", "approve --request a --agent b", "pending a b", "console --port 70000", "report --since soon"} {
+	for _, command := range []string{"deny", "deny req-a req-b", "approve --request a --tool b", "approve --request a b", "approve --request a --agent b", "pending a b", "console --port 70000", "report --since soon"} {
 		w.Run(strings.Fields(command)...).Exits(2).StdoutIs("")
 	}
 	if w.Exists(w.DB) {

@@ -23,6 +23,9 @@ type Inbox interface {
 // one counts. It is longer than the wait before a held key repeats.
 const settle = 800 * time.Millisecond
 
+// fewestLines hold a request's id, run and tool.
+const fewestLines = 3
+
 // A keystroke is what one read of the terminal gave. A paste is therefore no key.
 type keystroke struct {
 	text string
@@ -37,6 +40,7 @@ type desk struct {
 	armed   time.Time // when keys begin to answer it; zero until it is drawn
 	top     int       // its first line on screen
 	page    int       // how many lines fit
+	length  int       // how many it has
 	whole   bool      // its last line has been on screen
 	notice  string
 }
@@ -142,7 +146,7 @@ func (d *desk) press(key keystroke) {
 		d.top--
 	case "y", "n":
 		switch {
-		case d.armed.IsZero():
+		case d.armed.IsZero() || d.page < fewestLines:
 		case key.at.Before(d.armed): // it was meant for an earlier one, or is held down
 			d.armed = d.armed.Add(max(0, key.at.Add(settle).Sub(d.armed)))
 		case key.text == "y" && !d.whole:
@@ -162,7 +166,13 @@ func (d *desk) lines(width, height int, now time.Time) []string {
 	}
 	const around = 4 // the heading, a blank line, the keys and the notice
 	body := requestLines(d.waiting[at], width)
-	d.page = max(0, height-around)
+	if len(body) != d.length && !d.whole { // its lines have moved, and some could be passed over
+		d.top = 0
+	}
+	d.page, d.length = max(0, height-around), len(body)
+	if d.page < fewestLines {
+		return []string{"The window is too small to show a request."}
+	}
 	d.top = max(0, min(d.top, len(body)-d.page))
 	end := min(len(body), d.top+d.page)
 	d.whole = d.whole || end == len(body)
