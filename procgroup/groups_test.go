@@ -27,6 +27,17 @@ func TestAGroupIsRememberedOnlyWhileItCanBeOurs(t *testing.T) {
 	}
 }
 
+func TestAGroupThatWasSeenEmptyIsForgotten(t *testing.T) {
+	groups, now := ledGroups{}, time.Now()
+	groups.note([]Process{{Identity: Identity{PID: 50}, Group: 50}}, now)
+	for range looksMissed {
+		groups.members(tableOf(nil), now)
+	}
+	if got := groups.members(tableOf([]Process{{Identity: Identity{PID: 51}, Group: 50}}), now); len(got) > 0 {
+		t.Errorf("a stranger's daemon is taken for ours: %v", got)
+	}
+}
+
 // On macOS a start time is that of the wall clock, which may have been set back.
 func TestSerialsOutrankStartTimes(t *testing.T) {
 	parent, child := Process{Identity: Identity{Start: 9}, serial: 1}, Process{Identity: Identity{Start: 5}, serial: 2}
