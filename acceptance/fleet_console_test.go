@@ -13,7 +13,7 @@ import (
 func TestInteropConsoleOnPostgreSQLWithTwoHosts(t *testing.T) {
 	t.Parallel()
 	server := fleet.NewServer(t)
-	ant, bee := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Join(harness.New(t), "bee", server.URL())
+	ant, bee := fleet.Apart(t, "ant", server.URL()), fleet.Join(harness.New(t), "bee", server.URL())
 	far := fleetRun(ant, "far", `deadbolt admit send --cost 0.25 && echo sent; sleep 171`, "--irreversible", "send", "--approval-wait", "10m")
 	fleetRun(bee, "near", "sleep 171")
 	page := browser.Start(t, bee).NewPage().Go(startConsole(t, bee).link)

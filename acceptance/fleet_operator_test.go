@@ -30,7 +30,7 @@ func TestInteropFleetRunsLeaveRoomForAHalt(t *testing.T) {
 			}
 			server := fleet.NewServer(t, most)
 			server.SQL("postgres", limit)
-			ant, operator := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Join(harness.New(t), "operator", server.URL())
+			ant, operator := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Apart(t, "operator", server.URL())
 			ant.Life *= 3
 			var runs []*harness.Process
 			for i := range 6 {
@@ -64,7 +64,7 @@ func TestInteropFleetBusyGateMakesDoWithItsConnections(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	fleet.Join(harness.New(t), "operator", server.URL()).OK("halt")
+	fleet.Apart(t, "operator", server.URL()).OK("halt")
 }
 
 // Other programs have taken every connection that is left.
@@ -126,7 +126,7 @@ func TestInteropFleetUnknownClaim(t *testing.T) {
 	}
 
 	// The host cannot find out, so it starts nothing, and says so once it can.
-	ant, operator := fleet.Join(harness.New(t), "ant", relay.URL), fleet.Join(harness.New(t), "operator", server.URL())
+	ant, operator := fleet.Join(harness.New(t), "ant", relay.URL), fleet.Apart(t, "operator", server.URL())
 	mend := relay.FailAfter("COMMIT;")
 	ant.Run("run", "--agent", "cut", "--", "touch", "started").Exits(125).StderrHas("not known whether").Check(!ant.Exists("started"), "it was started")
 	mend()
@@ -183,7 +183,7 @@ func TestInteropFleetKillNowAndPause(t *testing.T) {
 func TestInteropFleetConsoleAndReport(t *testing.T) {
 	t.Parallel()
 	server := fleet.NewServer(t)
-	ant, operator := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Join(harness.New(t), "operator", server.URL())
+	ant, operator := fleet.Join(harness.New(t), "ant", server.URL()), fleet.Apart(t, "operator", server.URL())
 	run := fleetRun(ant, "job", `trap '' TERM; deadbolt admit read --cost 0.25; deadbolt admit rm; echo asked; sleep 171`,
 		"--tools", "read,deploy,mail", "--irreversible", "deploy,mail", "--grace", "1h").Await("asked")
 	c := startConsole(t, operator)

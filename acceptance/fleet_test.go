@@ -210,7 +210,7 @@ func TestInteropFleetSurvivesTheServersEnd(t *testing.T) {
 			t.Parallel()
 			// The gate must not rely on the server's own wish to sync.
 			server := fleet.NewServer(t, "synchronous_commit=off", "wal_writer_delay=10s")
-			operator := fleet.Join(harness.New(t), "operator", server.URL())
+			operator := fleet.Apart(t, "operator", server.URL())
 			const limit = 100
 			const caller = `while :; do if why=$(deadbolt admit x 2>&1); then echo allowed; else echo "$why"; case $why in *spend_cap*) break;; esac; sleep 0.05; fi; done`
 			runs := map[string]*harness.Process{}
@@ -250,7 +250,7 @@ func TestInteropFleetHundredRunsThroughAPooler(t *testing.T) {
 	t.Parallel()
 	server := fleet.NewServer(t)
 	url := server.Pooler()
-	operator := fleet.Join(harness.New(t), "operator", url)
+	operator := fleet.Apart(t, "operator", url)
 	var runs []*harness.Process
 	for host := range 4 {
 		w := fleet.Join(harness.New(t), fmt.Sprint("host", host), url)

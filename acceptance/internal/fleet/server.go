@@ -186,3 +186,9 @@ func Join(w *harness.World, name, url string) *harness.World {
 	w.Setenv("DEADBOLT_HOST", name)
 	return w
 }
+
+// Apart returns a new world that is joined, and shares no registry with root's worlds, so that their runs are not local to it.
+func Apart(t harness.T, name, url string) *harness.World {
+	t.Helper()
+	return Join(harness.New(t, harness.Root, harness.Unprivileged), name, url)
+}

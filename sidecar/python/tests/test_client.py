@@ -74,7 +74,8 @@ class Control(GateCase):
             return connect(*args)
 
         transport._close_idle()
-        with mock.patch("sys.platform", "darwin"), mock.patch.multiple(transport, _connect_once=busy, BUSY_SECS=PATIENCE):
+        refusing = mock.patch.multiple(transport, _connect_once=busy, BUSY_SECS=PATIENCE)
+        with mock.patch("sys.platform", "darwin"), refusing:
             self.assertEqual(client.admit("worker", "read"), ALLOW)
         self.assertEqual(refusals, [])
 
