@@ -99,8 +99,11 @@ export function dispatchAction<Arguments extends object, Result>(
   costUsd?: number | null,
 ): Promise<Outcome<Awaited<Result>>>;
 
-/** Creates the run unless it exists. Test the reply with `ok === true`. */
-export function ensure(agentId: string): Promise<Reply<{ ok: boolean }>>;
+/**
+ * Creates the run unless it exists. Test the reply with `ok === true`. With `activityRenewal`, the run's own calls
+ * renew its lease. Any other option is a TypeError.
+ */
+export function ensure(agentId: string, options?: { activityRenewal?: boolean }): Promise<Reply<{ ok: boolean }>>;
 
 /** Replaces the given parts of the run's policy. */
 export function policy(agentId: string, fields?: Policy): Promise<Reply<{ ok: boolean }>>;

@@ -54,8 +54,11 @@ async function dispatchAction(action, body, costUsd) {
 }
 
 /** @type {typeof Api.ensure} */
-function ensure(agentId) {
-  return request("/ensure", { agent_id: agentId }).catch(denial);
+async function ensure(agentId, options) {
+  const { activityRenewal, ...others } = Object.fromEntries(members("options", options ?? {}));
+  const [unknown] = Object.keys(others);
+  if (unknown !== undefined) throw new TypeError(`ensure has no option ${unknown}; it takes activityRenewal`);
+  return request("/ensure", { agent_id: agentId, activity_renewal: activityRenewal ?? undefined }).catch(denial);
 }
 
 /** @type {typeof Api.policy} */
@@ -119,7 +122,9 @@ async function decide(compose) {
     // sets the wait, and answers at once if it has none.
     if (reply.request_id && !reply.note && "DEADBOLT_AGENT" in process.env) {
       const query = new URLSearchParams({ await: String(reply.request_id), wait_ms: String(MAX_WAIT_MS) });
-      reply = await request(`${route}${route.includes("?") ? "&" : "?"}${query}`, body, MAX_WAIT_MS);
+      const held = await request(`${route}${route.includes("?") ? "&" : "?"}${query}`, body, MAX_WAIT_MS);
+      // A gate that does not wait repeats only the request, without its rule.
+      reply = held.request_id === reply.request_id ? { ...reply, ...held } : held;
     }
     if (typeof (reply.code ?? "") !== "string" || reply.decision !== (reply.code ? "deny" : "allow")) {
       throw new GateError("the reply is neither a plain allow nor a denial with a code");

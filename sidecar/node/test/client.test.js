@@ -41,6 +41,25 @@ test("a limit or a destination that JSON would lose is refused", async () => {
   for (const dest of [NaN, () => "a.test"]) assert.deepEqual(await client.admit(run, "t", dest), denial("bad_request"));
 });
 
+test("ensure takes activityRenewal", async () => {
+  for (const activityRenewal of [true, false]) {
+    const run = `renewal-${activityRenewal}`;
+    assert.deepEqual(await client.ensure(run, { activityRenewal }), { ok: true });
+    assert.equal((await client.status(run)).agents[0].supervision_root, activityRenewal ? null : run);
+  }
+});
+
+test("unknown options are errors", async () => {
+  for (const options of [{ activity_renewal: true }, true]) await assert.rejects(client.ensure("x", options), TypeError);
+  assert.notEqual((await client.policy(await newRun("misspelt"), { spendCap: 1 })).ok, true);
+});
+
+test("a denial inside a run names its rule", async (t) => {
+  process.env.DEADBOLT_AGENT = await newRun("asking", { ask: ["send"] });
+  t.after(() => delete process.env.DEADBOLT_AGENT);
+  assert.equal((await client.admit("asking", "send", null, null, {})).rule, "send");
+});
+
 test("rules see the arguments", async () => {
   const run = await newRun("ruled", { deny: [`write(path=${process.cwd()}/.env)`] });
   for (const text of ["", "é".repeat(100_000), Array(100_000).fill("x")]) {

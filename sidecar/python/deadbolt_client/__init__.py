@@ -150,9 +150,15 @@ async def dispatch_action_async(
     return await _run_async(admission, lambda: body(arguments))
 
 
-def ensure(agent_id: str) -> dict[str, Any]:
-    """Create the run unless it exists. Test the reply with ``.get("ok") is True``."""
-    return _control("/ensure", {"agent_id": agent_id})
+def ensure(agent_id: str, *, activity_renewal: bool = False) -> dict[str, Any]:
+    """Create the run unless it exists. Test the reply with ``.get("ok") is True``.
+
+    With activity_renewal, the run's own calls renew its lease.
+    """
+    body: dict[str, Any] = {"agent_id": agent_id}
+    if activity_renewal is not False:
+        body["activity_renewal"] = activity_renewal
+    return _control("/ensure", body)
 
 
 def policy(agent_id: str, **fields: Any) -> dict[str, Any]:
@@ -219,7 +225,9 @@ def _decide(path: str, body: dict[str, Any]) -> dict[str, Any]:
     # sets the wait, and answers at once if it has none.
     if (pending := reply.get("request_id")) and not reply.get("note") and "DEADBOLT_AGENT" in os.environ:
         query = urlencode({"await": pending, "wait_ms": _MAX_WAIT_SECS * 1000}, errors="replace")
-        reply = request(path + ("&" if "?" in path else "?") + query, body, held_secs=_MAX_WAIT_SECS)
+        held = request(path + ("&" if "?" in path else "?") + query, body, held_secs=_MAX_WAIT_SECS)
+        # A gate that does not wait repeats only the request, without its rule.
+        reply = {**reply, **held} if held.get("request_id") == pending else held
     code = reply.get("code")
     if not (code is None or isinstance(code, str)) or reply.get("decision") != ("deny" if code else "allow"):
         raise GateError("the reply is neither a plain allow nor a denial with a code")

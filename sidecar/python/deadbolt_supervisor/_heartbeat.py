@@ -43,7 +43,9 @@ class SupervisorHeartbeat:
         if interval_secs > _MAX_INTERVAL_SECS:
             raise ValueError(f"interval_secs must be at most {_MAX_INTERVAL_SECS}")
         if not callable(should_continue) or not (renew is None or callable(renew)):
-            raise TypeError("should_continue and renew must be functions")
+            raise ValueError("should_continue and renew must be functions")
+        if not all(isinstance(text, str) and text for text in (agent_id, secret)):
+            raise ValueError("agent_id and secret must be text, and not empty")
         self._agent_id = agent_id
         self._secret = secret
         self._should_continue = should_continue
@@ -56,7 +58,7 @@ class SupervisorHeartbeat:
 
     def __enter__(self) -> SupervisorHeartbeat:
         if self._entered or self._over.is_set():
-            raise RuntimeError("a SupervisorHeartbeat can be used only once")
+            raise HeartbeatLost("a SupervisorHeartbeat can be used only once")
         self._entered = True
         self._beat()
         self.check()
@@ -65,13 +67,14 @@ class SupervisorHeartbeat:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.close()
-        if error_type is None:
+        if error_type is None and self._loss is not None:
             self.check()
 
     def check(self) -> None:
-        """Raise HeartbeatLost if a beat has failed."""
-        if self._loss is not None:
-            raise HeartbeatLost(f"the lease of {self._agent_id} is no longer renewed: {self._loss}")
+        """Raise HeartbeatLost if a beat has failed, or outside the with block."""
+        if not self._entered or self._over.is_set():
+            cause = self._loss or "the heartbeat is not running"
+            raise HeartbeatLost(f"the lease of {self._agent_id} is not being renewed: {cause}")
 
     def close(self) -> None:
         """Stop renewing. Raises HeartbeatLost if a beat is stuck."""
@@ -122,10 +125,13 @@ def heartbeat_cli(argv: Sequence[str] | None = None) -> None:
         heartbeat = SupervisorHeartbeat(
             options.agent, secret, should_continue=lambda: True, interval_secs=options.interval_secs
         )
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        sys.exit(f"{parser.prog}: {error}")
+    except ValueError as error:
         parser.error(str(error))
     try:
         with contextlib.suppress(KeyboardInterrupt), heartbeat:
+            print(f"supervisor heartbeat active for {options.agent}", flush=True)
             heartbeat._over.wait(min(options.max_secs, threading.TIMEOUT_MAX))
     except HeartbeatLost as error:
         sys.exit(f"{parser.prog}: {error}")
@@ -135,5 +141,5 @@ def _read_secret(path: str) -> str:
     with open(path, encoding="utf-8-sig", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         mode = os.fstat(file.fileno()).st_mode
         if not stat.S_ISREG(mode) or mode & 0o077:
-            raise ValueError(f"{path} must be a regular file that only its owner can use; try chmod 600")
+            raise PermissionError(f"{path} must be a regular file that only its owner can use; try chmod 600")
         return file.read(1024).strip()

@@ -31,6 +31,20 @@ class Control(GateCase):
         self.assertEqual(client.admit("team/a:1", "write"), denial("purpose_exceeded"))
         self.assertEqual(client.spend("worker", 2), {"ok": True, "spend_usd": 2, "code": "spend_cap"})
 
+    def test_ensure_with_activity_renewal(self):
+        self.assertEqual(client.ensure("active", activity_renewal=True), {"ok": True})
+        self.assertIsNone(client.status("active")["agents"][0]["supervision_root"])
+        self.assertEqual(client.status("worker")["agents"][0]["supervision_root"], "worker")
+
+    def test_unknown_options_are_errors(self):
+        self.assertRaises(TypeError, client.ensure, "worker", activity=True)
+        self.assertNotEqual(client.policy("worker", tool=["read"]).get("ok"), True)
+
+    def test_a_denial_inside_a_run_names_its_rule(self):
+        client.policy("worker", ask=["send"])
+        with mock.patch.dict(os.environ, DEADBOLT_AGENT="worker"):
+            self.assertEqual(client.admit("worker", "send", arguments={})["rule"], "send")
+
     def test_rules_see_the_arguments(self):
         self.assertEqual(client.policy("worker", deny=[f"write(path={os.getcwd()}/.env)"]), {"ok": True})
         for text in ("", "é" * 100_000, ["x"] * 100_000):

@@ -243,9 +243,22 @@ class Heartbeat(unittest.TestCase):
         with self.beat(renew) as heartbeat:
             renew.assert_called_with("worker", "s")
             until(lambda: renew.call_count > 3)
+            heartbeat.check()
         self.assertNotIn("deadbolt-heartbeat", [thread.name for thread in threading.enumerate()])
-        with self.assertRaisesRegex(RuntimeError, "once"):
+        with self.assertRaisesRegex(HeartbeatLost, "once"):
             heartbeat.__enter__()
+
+    def test_check_fails_outside_the_block(self):
+        heartbeat = self.beat(lambda *_: {"ok": True})
+        self.assertRaises(HeartbeatLost, heartbeat.check)
+        with heartbeat:
+            self.assertRaises(HeartbeatLost, heartbeat.__enter__)
+            heartbeat.check()
+        self.assertRaises(HeartbeatLost, heartbeat.check)
+
+    def test_needs_a_secret_and_a_check(self):
+        self.assertRaises(ValueError, SupervisorHeartbeat, "worker", "", should_continue=lambda: True)
+        self.assertRaises(ValueError, SupervisorHeartbeat, "worker", "s", should_continue=None)
 
     def test_entry_needs_an_exact_yes(self):
         for reply in ({"ok": 1}, {"ok": True, "code": "ok"}, None, OSError()):
@@ -273,14 +286,19 @@ class HeartbeatCommand(GateCase):
     def test_limit_loss_and_open_file(self):
         file = self.issue("supervisor")
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes() + b"\r\n")
-        self.assertEqual(self.command(file, 0.1).returncode, 0)
+        done = self.command(file, 0.1)
+        self.assertEqual((done.returncode, done.stdout), (0, "supervisor heartbeat active for worker\n"))
         self.assertIn("supervisor_renew", deadbolt("export", "--agent", "worker"))
         deadbolt("kill", "--agent", "worker")
         lost = self.command(file, 600)
-        self.assertEqual(lost.returncode, 1)
+        self.assertEqual((lost.returncode, lost.stdout), (1, ""))
         self.assertIn("killed", lost.stderr)
         file.chmod(0o640)
         self.assertIn("chmod 600", self.command(file, 1).stderr)
+        file.unlink()
+        missing = self.command(file, 1)
+        self.assertEqual(missing.returncode, 1)
+        self.assertIn("No such file", missing.stderr)
 
 
 if __name__ == "__main__":
