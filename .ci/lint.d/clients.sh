@@ -1,4 +1,4 @@
-# Lints and type-checks the Python, Hermes and Node clients.
+# Lints and type-checks the Python, Hermes and Node clients, and the mod for Claude Code.
 . .ci/interop.d/client.sh
 conda_install mypy 2.3.0
 conda_install ruff 0.16.9
@@ -13,3 +13,7 @@ cd sidecar/node || exit
 npm ci --loglevel=error --no-audit --no-fund --ignore-scripts
 npx eslint .
 npx tsc
+
+mod=../../supervisor/agents/claude_mod.js
+npx eslint --stdin --stdin-filename claude_mod.mjs <$mod
+npx tsc --ignoreConfig --noEmit --strict --checkJs --target es2022 --types '' $mod

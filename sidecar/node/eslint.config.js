@@ -7,4 +7,5 @@ module.exports = [
     languageOptions: { sourceType: "commonjs", globals: globals.node },
     rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" },
   },
+  { files: ["*.mjs"], languageOptions: { sourceType: "module" } },
 ];
