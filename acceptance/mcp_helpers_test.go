@@ -157,7 +157,8 @@ func (c *mcpClient) denial(code string) mcpReply {
 	c.t.Helper()
 	reply := c.read()
 	if result := reply.Result; !result.IsError || result.Meta.Verdict.Code != code || len(result.Content) != 1 ||
-		!strings.HasPrefix(result.Content[0].Text, "DeadBolt denied: "+code+". ") {
+		!strings.HasPrefix(result.Content[0].Text, "DeadBolt denied: "+code+". ") ||
+		result.Meta.Verdict.Retry == "never" && result.Content[0].Text != "DeadBolt denied: "+code+". Do not retry this run." {
 		c.t.Fatalf("want the denial %s, got %.500s\n%s", code, reply.Line, c.Stderr())
 	}
 	return reply

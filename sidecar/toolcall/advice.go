@@ -20,7 +20,7 @@ func Deny(call policy.Call, decision admission.Decision) Denial {
 	var hint string
 	switch d.Code {
 	case "killed", "lease_expired", "deadline_exceeded":
-		d.Retry, hint = "never", "This run is over. Do not retry, and do not try another tool."
+		d.Retry, hint = "never", "Do not retry this run."
 	case "paused":
 		d.Retry, hint = "after_operator_resume", "The operator has paused this run. Wait until it is resumed."
 	case "purpose_exceeded":

@@ -93,6 +93,14 @@ func (p *proxy) warnOfNoToolList(ctx context.Context) {
 	}
 }
 
+// isPaused reports false if the gate does not say so soon.
+func (p *proxy) isPaused(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	standing, err := p.gate.Standing(ctx, p.Run.ID)
+	return err == nil && standing.Paused
+}
+
 // callOf returns a tools/call as the gate sees it.
 func (p *proxy) callOf(m mcpwire.Message) policy.Call {
 	call := toolcall.Read(m.Tool, m.Arguments)

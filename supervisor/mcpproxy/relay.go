@@ -48,6 +48,8 @@ func (p *proxy) handle(ctx context.Context, line []byte) {
 		p.answerForServer(ctx, m, p.endCode)
 	case m.Method == mcpwire.CallTool:
 		p.call(ctx, m)
+	case m.Method == "ping" && p.isPaused(ctx): // a client would give up on the frozen server
+		p.answer(m, m.Result(mcpwire.Object{}))
 	case m.Method == mcpwire.ListTools:
 		_ = p.checkLimits(m) // only so that a misspelt limit shows before the first call
 		p.forward(ctx, m, admission.Decision{})
