@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -50,6 +51,7 @@ func newOldStore(t *testing.T, w *harness.World) (old *original.Store, decision 
 		old.Record("lease", `{"agent_id":"`+id+`","state":"active","supervision_root":null}`)
 	}
 	old.Record("decision", `{"agent_id":"ghost","code":"no_lease","outcome":"deny","tool":"read"}`)
+	old.Record("decision", `{"agent_id":"rowless","code":"paused","outcome":"deny","tool":"read"}`)
 	old.Record("spend", `{"agent_id":"live","budget_paused":[],"usd":"0.1"}`)
 	for range 2500 { // more than the import writes at once
 		decision = old.Record("decision", `{"agent_id":"dead","code":"ok","outcome":"allow","tool":"read"}`)
@@ -66,7 +68,7 @@ func checkImport(t *testing.T, w *harness.World, o admission.Options) {
 	old, decision := newOldStore(t, w)
 	gateMust(t, old.Save(w.Path("old.db")))
 	w.OK("ensure", gateTTL, "--agent", "dead") // as a script would, before anybody thought of the import
-	w.OK("import", "old.db").StdoutHas("runs=10 live=4 killed_here=1 grants=3 credentials=2 records=2505")
+	w.OK("import", "old.db").StdoutHas("runs=10 live=4 killed_here=1 grants=3 credentials=2 records=2506")
 	w.OK("import", "old.db").StdoutHas("runs=0 live=0 killed_here=0 grants=0 credentials=0 records=0")
 
 	for run, code := range map[string]string{
@@ -105,6 +107,8 @@ func checkImport(t *testing.T, w *harness.World, o admission.Options) {
 
 	w.OK("export", "--agent", "dead").StdoutHas(`"cid":"`+decision+`"`, `"ts":1700000000`)
 	w.OK("export", "--agent", "ghost").StdoutHas(`"code":"no_lease"`)
+	story := w.OK("show", "rowless").StdoutHas("DENIED")
+	story.Check(!strings.Contains(story.Stdout, "imported record"), "a record's old number is given as a reason")
 	w.OK("verify")
 
 	// The old server has run on, and then has killed the run.
@@ -157,6 +161,26 @@ func TestImportAtTheDefaultPath(t *testing.T) {
 
 	gateMust(t, os.Remove(path))
 	w.OK("ensure", "--agent", "dead").StdoutHas("state=killed")
+}
+
+func TestImportCutShortLeavesNothing(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	old, _ := newOldStore(t, w)
+	gateMust(t, old.Save(w.Path("old.db")))
+	w.Setenv("TMPDIR", w.Mkdir("copies"))
+	gate, err := admission.Open(t.Context(), admission.Options{Paths: admission.Paths{DB: w.DB}})
+	gateMust(t, err)
+	defer gate.Close()
+	var importing *harness.Process
+	gateMust(t, gate.Supervision().Hold(t.Context(), func() { // so that the import cannot finish first
+		importing = w.Start("import", "old.db")
+		importing.Until("the copy", func() bool { return w.Sh("ls copies").Stdout != "" })
+		importing.Signal(syscall.SIGINT)
+		importing.Wait().Exits(1).StderrHas("interrupted")
+	}))
+	w.Sh("ls copies").StdoutIs("")
+	w.OK("status").StdoutIs("deadbolt status none\n")
 }
 
 func TestImportRefusesWhatDoesNotFit(t *testing.T) {

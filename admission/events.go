@@ -37,6 +37,9 @@ func publicRecord(r *store.Record) Record {
 
 // splitNote undoes callNote.
 func splitNote(r *store.Record) (callID, why string) {
+	if isImported(r) { // its note is a number, and no reason
+		return "", ""
+	}
 	// An operator's reason may begin with anything.
 	if !strings.HasPrefix(r.Note, "[") || r.Kind == string(evidence.Halt) || r.Kind == string(evidence.RequestDeny) {
 		return "", r.Note

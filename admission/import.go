@@ -30,7 +30,12 @@ type Imported struct {
 //
 // It returns ErrBadRequest if the old store is in use, damaged or unexpected, or
 // if a run that it has not killed is also live here, with another history.
-func Import(ctx context.Context, path string, o Options) (Imported, error) {
+func Import(ctx context.Context, path string, o Options) (_ Imported, err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = &Error{Code: CodeUnavailable, Message: "the import was interrupted; it can be repeated", Err: ctx.Err()}
+		}
+	}()
 	old, err := oldstore.Open(ctx, path)
 	if err != nil {
 		return Imported{}, errNotImported(path, err)
@@ -80,7 +85,7 @@ func Import(ctx context.Context, path string, o Options) (Imported, error) {
 
 // errNotImported blames the old store for any error that the new one did not give.
 func errNotImported(path string, err error) error {
-	if err == nil || errors.As(err, new(*Error)) || errors.Is(err, context.Canceled) {
+	if err == nil || errors.As(err, new(*Error)) {
 		return err
 	}
 	return errorf(CodeBadRequest, "nothing is imported from %s: %s", path, Printable(err.Error()))

@@ -21,12 +21,15 @@ var oldKinds = strings.Fields(`lease tool_attempt purpose_exceeded decision kill
 	credential_issue supervisor_credential_issue credential_revoke supervisor_credential_revoke
 	action_requirement action_approve action_consume action_revoke`)
 
+func isImported(r *store.Record) bool {
+	return strings.HasPrefix(r.Note, oldNumber) && slices.Contains(oldKinds, r.Kind) // none of which has a note from outside
+}
+
 // contentID returns the id that r was first given.
 func contentID(r *store.Record) string {
-	number, imported := strings.CutPrefix(r.Note, oldNumber)
-	if imported && slices.Contains(oldKinds, r.Kind) { // none of which has a note from outside
+	if isImported(r) {
 		r = new(*r)
-		r.Seq, _ = strconv.ParseInt(number, 10, 64)
+		r.Seq, _ = strconv.ParseInt(r.Note[len(oldNumber):], 10, 64)
 	}
 	return chain.CID(r).String()
 }

@@ -99,12 +99,20 @@ func PathsFromEnv() (Paths, error) {
 }
 
 // Files returns how the absolute path of each file of a local store begins.
+// They include those of a store that it was imported from and stands in for.
 func (p Paths) Files() []string {
 	p, err := p.absolute()
 	if err != nil || p.Shared() {
 		return nil
 	}
-	return []string{p.DB, p.Events}
+	files := []string{p.DB, p.Events}
+	if old, imported := strings.CutSuffix(filepath.Dir(p.DB), successorSuffix); imported && exists(old) {
+		files = append(files, old)
+		if oldMirror, err := absolute(os.Getenv("DEADBOLT_EVENTS")); err == nil {
+			files = append(files, oldMirror)
+		}
+	}
+	return files
 }
 
 // CheckNew returns the reason, if it sees one, why Open could not make a local

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"os/signal"
+	"syscall"
+
 	"github.com/spf13/cobra"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -19,7 +22,10 @@ new one should, the new one is made in a folder beside it, and found there.`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		got, err := admission.Import(cmd.Context(), args[0], admission.Options{TTL: leaseTTL})
+		// An import that is cut short removes its copy of the old store.
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		defer stop()
+		got, err := admission.Import(ctx, args[0], admission.Options{TTL: leaseTTL})
 		if err != nil {
 			return err
 		}
