@@ -75,18 +75,19 @@ func (c *Console) approve(ctx context.Context, o order) result {
 		return resultOf("", nil, err)
 	}
 	answered, err := c.config.Gate.ApproveRequest(ctx, o.ID)
-	call := request.Tool + " for " + c.nameOf(ctx, request.Run)
-	done := "Approved one call of " + call + "."
-	if request.HoldOver() {
-		done += " It runs only if the agent tries again within the hour."
-	}
-	return resultOf(done, nil, err).unless(answered.Unchanged, call+" was approved already")
+	return c.resultOfAnswer(ctx, answered, request.HoldOver(), err)
 }
 
 func (c *Console) deny(ctx context.Context, o order) result {
-	request, err := c.config.Gate.DenyRequest(ctx, o.ID, o.Reason)
-	call := request.Tool + " for " + c.nameOf(ctx, request.Run)
-	return resultOf("Denied "+call+".", nil, err).unless(request.Unchanged, call+" was denied already, with its first reason")
+	answered, err := c.config.Gate.DenyRequest(ctx, o.ID, o.Reason)
+	return c.resultOfAnswer(ctx, answered, false, err)
+}
+
+func (c *Console) resultOfAnswer(ctx context.Context, answered admission.InboxRequest, holdOver bool, err error) result {
+	if err != nil {
+		return resultOf("", nil, err)
+	}
+	return result{Done: digest.Answered(c.nameOf(ctx, answered.Run), answered, holdOver), Unchanged: answered.Unchanged}
 }
 
 func (c *Console) pause(ctx context.Context, o order) result {
