@@ -29,7 +29,7 @@ function sight(button) {
 /** Marks what would refuse a press. Whatever moves unseen by this is caught at the press. */
 export function look() {
   const settled = performance.now() - settleTime;
-  const buttons = [...document.querySelectorAll("[data-guarded]")];
+  const buttons = [...document.querySelectorAll("[data-guarded]:not([hidden])")];
   buttons.map(sight).forEach(({ placedAt }, i) => buttons[i].toggleAttribute("data-settling", placedAt > settled));
   document.body.toggleAttribute("data-settling", questionChangedAt > settled);
 }
