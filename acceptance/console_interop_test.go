@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,10 +16,20 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
+var browsers = make(chan struct{}, runtime.NumCPU())
+
+// awaitBrowser is t.Parallel with a core for each Chromium. Started all at once,
+// they slow each other until a test outlasts its programs' lives.
+func awaitBrowser(t *testing.T) {
+	t.Parallel()
+	browsers <- struct{}{}
+	t.Cleanup(func() { <-browsers })
+}
+
 // openConsole shows a new world's console in Chromium. The page must raise no
 // exception and break none of its own policy.
 func openConsole(t *testing.T) (*harness.World, console, *browser.Page) {
-	t.Parallel()
+	awaitBrowser(t)
 	w := harness.New(t)
 	c, b := startConsole(t, w), browser.Start(t, w)
 	page := b.NewPage().Go(c.link)
@@ -159,7 +170,7 @@ func TestInteropConsoleShowsHostileTextAndWorksByKeyboard(t *testing.T) {
 }
 
 func TestInteropConsoleRefusesAWrongSecretHostOrOrigin(t *testing.T) {
-	t.Parallel()
+	awaitBrowser(t)
 	w := harness.New(t)
 	inboxRun(t, openWorldGate(t, w, nil), "job")
 	c, b := startConsole(t, w), browser.Start(t, w)

@@ -68,8 +68,9 @@ func TestInteropConsoleClickDoesOnlyWhatWasMeant(t *testing.T) {
 	gateMust(t, err)
 	cards(5)
 	page.Until(liesAt(at, ".approve"))
+	page.Eval(`new MutationObserver(() => window.refused = true).observe(requests, {subtree: true, attributeFilter: ["data-refused"]})`)
 	page.ClickAt(at, 1, when.Add(reflex))
-	page.Until(`document.querySelector("[data-refused]")`)
+	page.Until(`window.refused`)
 	sent("")
 
 	// A double click.

@@ -51,6 +51,7 @@ func TestInteropConsoleStatesAreTrue(t *testing.T) {
 	start("capped", "deadbolt admit read --cost 1; sleep 300", "--spend-cap", "1")
 	start("spent", "deadbolt admit read; sleep 300", "--max-calls", "1")
 	start("top", "deadbolt run --agent inner -- sh -c 'deadbolt admit grep; sleep 300'")
+	start("loop", "exit 3", "--restart", "on-failure")
 	state("crash", "crashed (SIGSEGV)")
 	state("spent", "at its call limit")
 	state("capped", "at its cap")
@@ -59,11 +60,14 @@ func TestInteropConsoleStatesAreTrue(t *testing.T) {
 	page.Click(`[data-run="capped"] .pause`)
 	state("capped", "paused")
 
+	state("loop", "restart loop")
+
 	page.Eval(`filter.value = "inner", filter.oninput()`)
 	page.Until(`[...live.children].map(row => row.dataset.run).join() === "top,inner"`)
 	page.Eval(`filter.value = "", filter.oninput()`)
 	w.OK("kill", "top")
-	state("inner", "ended with top")
+	page.Shows(`#ended [data-run="inner"] .state`, "ended with top")
+	page.Shows(`#ended [data-run="top"] .state`, "killed")
 	page.Click(`[data-run="top"] .name`)
 	page.Shows(".steps li", "innergrep")
 	page.Eval(`location.hash = "#/run/crash"`)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestInteropConsoleOnPostgreSQLWithTwoHosts(t *testing.T) {
-	t.Parallel()
+	awaitBrowser(t)
 	server := fleet.NewServer(t)
 	ant, bee := fleet.Apart(t, "ant", server.URL()), fleet.Join(harness.New(t), "bee", server.URL())
 	far := fleetRun(ant, "far", `deadbolt admit send --cost 0.25 && echo sent; sleep 171`, "--irreversible", "send", "--approval-wait", "10m")
