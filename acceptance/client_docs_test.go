@@ -14,13 +14,23 @@ import (
 // docBlock is a fenced block of a page of the manual.
 type docBlock struct{ language, text string }
 
+// clientDocs returns the examples of docs/clients.md, with those of its last section, on Hermes, apart.
+func clientDocs(t *testing.T, w *harness.World) (clients, hermes []docBlock) {
+	before, after, _ := strings.Cut(w.Read(harness.Source(t, "docs", "clients.md")), "\n## Hermes\n")
+	return fencedBlocks(t, before), fencedBlocks(t, after)
+}
+
 func docBlocks(t *testing.T, w *harness.World, page string) []docBlock {
+	return fencedBlocks(t, w.Read(harness.Source(t, "docs", page)))
+}
+
+func fencedBlocks(t *testing.T, text string) []docBlock {
 	var blocks []docBlock
-	for _, match := range regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$").FindAllStringSubmatch(w.Read(harness.Source(t, "docs", page)), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$").FindAllStringSubmatch(text, -1) {
 		blocks = append(blocks, docBlock{match[1], match[2]})
 	}
 	if len(blocks) == 0 {
-		t.Fatalf("%s has no examples", page)
+		t.Fatalf("this text has no examples:\n%s", text)
 	}
 	return blocks
 }
@@ -34,7 +44,8 @@ func TestInteropClientDocs(t *testing.T) {
 	w.Sh(`mkdir node_modules && ln -s "$1/sidecar/node" node_modules/deadbolt-supervisor-client && ln -s "$1/sidecar" .`, harness.Source(t)).Exits(0)
 
 	var script, shown strings.Builder
-	for _, block := range docBlocks(t, w, "clients.md") {
+	blocks, _ := clientDocs(t, w)
+	for _, block := range blocks {
 		if block.language != "console" {
 			name := regexp.MustCompile(`^(?:#|//) (\w+\.\w+)\n`).FindStringSubmatch(block.text)
 			if name == nil {
@@ -63,7 +74,7 @@ func TestInteropClientHermesDocs(t *testing.T) {
 	w.Setenv("PYTHON", clientPython(t, oldestPython))
 	w.Sh(`ln -s "$1" .`, harness.Source(t, "sidecar")).Exits(0)
 	fill := strings.NewReplacer("9782", clientFreePort(t), "/home/you", w.Home)
-	blocks := docBlocks(t, w, "hermes.md")
+	_, blocks := clientDocs(t, w)
 	if len(blocks) != 3 {
 		t.Fatalf("want a set-up, settings and an approval, not %d examples", len(blocks))
 	}

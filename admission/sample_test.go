@@ -29,7 +29,7 @@ func TestSampleOfEveryFormat(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join("testdata", name)
 			if _, err := os.Stat(dir); err != nil {
-				t.Fatalf("%v; docs/store.md says how to make a sample", err)
+				t.Fatalf("%v; make a sample with testdata/make-sample.sh", err)
 			}
 			read := func(name string) string { return strings.TrimSpace(contents(filepath.Join(dir, name))) }
 			later := newClock()

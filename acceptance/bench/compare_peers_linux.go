@@ -12,8 +12,8 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 )
 
-// contender is one way to run a command and stop it. docs/comparison.md gives
-// the reason for each set-up.
+// contender is one way to run a command and stop it. docs/comparison.md has
+// the results.
 type contender struct {
 	name        string
 	root        bool // the others run as an ordinary user

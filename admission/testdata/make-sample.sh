@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes a sample store with the deadbolt on PATH. Usage: make-sample.sh NEW-FOLDER
 # sample_test.go says what every sample must hold. Only add to this script, since
-# that test also reads the samples of earlier formats.
+# that test also reads the samples of earlier formats. Never remake a released sample.
 set -eu
 mkdir "$1"
 sample=$(cd "$1" && pwd)
