@@ -164,6 +164,22 @@ func TestInteropHookAndProxyMakeOneCall(t *testing.T) {
 	})
 }
 
+func TestInteropHookHeldCallShowsOnClaudesScreen(t *testing.T) {
+	w := newAgentWorld(t, "claude")
+	w.Env = append(w.Env, "TERM=xterm")
+	w.Write("home/.claude.json", `{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["made-up"]},
+		"projects":{"`+w.Dir+`":{"hasTrustDialogAccepted":true}}}`)
+	run := w.startCommand(w.shellCalls("touch marker"), []string{"sh", "-c", `sleep 40 | script -qfc "stty rows 40 cols 120;
+		deadbolt run --agent job --deadline 40s --irreversible Bash --approval-wait 1m -- claude go" screen >/dev/null`})
+	run.Until("the notification and the status line", func() bool {
+		if !w.Exists("screen") {
+			return false
+		}
+		return strings.Contains(w.Read("screen"), "\x1b]9;deadbolt: Bash waits for approval") && strings.Contains(w.Read("screen"), "stays,")
+	})
+	w.OK("kill", "--now", "job")
+}
+
 func TestInteropHookThatIsSlowStopsNothing(t *testing.T) {
 	t.Parallel()
 	for _, way := range []string{"claude", "claude in a terminal", "claude as an SDK starts it", "codex"} {

@@ -51,6 +51,9 @@ func (h Host) Settings(binary string) map[string]any {
 	default:
 		handler["onFailure"] = "block"
 	}
+	if h == Claude { // shown while the hook runs, and so for long only when a call is held
+		handler["statusMessage"] = "deadbolt: if this stays, a call waits for approval in 'deadbolt pending'"
+	}
 	handler["type"] = "command"
 	return object{"hooks": object{h.eventName(): []object{{"matcher": "*", "hooks": []object{handler}}}}}
 }
