@@ -216,3 +216,79 @@ func TestImportRefusesWhatDoesNotFit(t *testing.T) {
 	w.Run("import", "open.db").Exits(1).StderrHas("has it open")
 	w.OK("status").StdoutIs("deadbolt status none\n")
 }
+
+func TestImportCountsSpendAndKillsWhoseRunsAreHereAlready(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	old := original.New(w.Path("scratch.db"))
+	defer old.Close()
+	old.Exec(`INSERT INTO leases(agent_id,parent_id,state,spend_cap_usd,spend_usd) VALUES
+		('top',NULL,'active',3,0), ('kid','top','killed',NULL,1), ('grandkid','kid','killed',NULL,2),
+		('other',NULL,'active',3,0), ('helper','other','active',NULL,0),
+		('expired',NULL,'active',NULL,0), ('stranded','expired','active',NULL,0);
+		UPDATE leases SET expires_at=5 WHERE agent_id='expired'`)
+	old.Record("kill", `{"agent_id":"rowless","revoked_n":1,"swarm_n":0}`)
+	gateMust(t, old.Save(w.Path("old.db")))
+	w.OK("ensure", gateTTL, "--agent", "kid")
+	w.OK("ensure", gateTTL, "--agent", "rowless")
+	imported := w.OK("import", "old.db")
+	wantVerdict(t, w, "top", "read", "spend_cap")
+	wantVerdict(t, w, "rowless", "read", "killed")
+	imported.StdoutHas("runs=6 live=3 killed_here=2")
+
+	// The old server has run on, and a child has used up the budget of a run that is live here.
+	old.Exec("UPDATE leases SET spend_usd=3, state='killed' WHERE agent_id='helper'")
+	old.Record("spend", `{"agent_id":"helper","budget_paused":["other"],"usd":"3"}`)
+	gateMust(t, old.Save(w.Path("old.db")))
+	w.Run("import", "old.db").Exits(1).StderrHas("run other is live here")
+}
+
+func TestImportTakesEveryKindOfRecord(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	old := original.New(w.Path("scratch.db"))
+	defer old.Close()
+	old.Exec("INSERT INTO leases(agent_id) VALUES('a')")
+	var cids []string
+	for line := range strings.Lines(`lease "expires_at":5,"hard_deadline_at":null,"parent_id":"p","state":"active","supervision_root":"p","swarm_task_id":"-"
+		tool_attempt "tool":"t"
+		purpose_exceeded "breaker":"purpose_exceeded","tool":"t"
+		pause "state":"paused"
+		resume "state":"active"
+		clip "tool":"t"
+		approve "tool":"t"
+		policy "offline_tools":[],"state":"set"
+		spend "budget_paused":["a"],"usd":"0.30000000000000004"
+		spend "budget_paused":[],"usd":"100000000000000000000"
+		supervisor_renew "expires_at":5,"renewed":["a"]
+		credential_issue "credential_id":"c","expires_at":5,"scope":"admission"
+		credential_revoke "credential_id":"c","scope":"admission"
+		supervisor_credential_issue "credential_id":"s","expires_at":5,"scope":"supervisor"
+		supervisor_credential_revoke "credential_id":"s","scope":"supervisor"
+		action_requirement "required":false,"tool":"t"
+		action_approve "expires_at":5,"fingerprint":"sha256:0","nonce":"n","tool":"t"
+		action_consume "fingerprint":"sha256:0","nonce":"n","tool":"t"
+		action_revoke "nonce":"n"
+		kill "revoked_n":1,"swarm_n":0`) {
+		kind, members, _ := strings.Cut(strings.TrimSpace(line), " ")
+		cids = append(cids, old.Record(kind, `{"agent_id":"a",`+members+"}"))
+	}
+	for n := range 100 {
+		old.Record("decision", fmt.Sprintf(`{"agent_id":"a","code":"paused","outcome":"deny","tool":"t%d"}`, n))
+	}
+	gateMust(t, old.Save(w.Path("old.db")))
+	w.OK("import", "old.db")
+	w.OK("export", "--agent", "a").StdoutHas(cids...)
+	w.OK("incident", "--agent", "a")
+	w.OK("show", "a")
+	w.OK("verify")
+
+	gate, err := admission.Open(t.Context(), admission.Options{Paths: admission.Paths{DB: w.DB}})
+	gateMust(t, err)
+	defer gate.Close()
+	tallies, err := gate.Operator().TalliesOf(t.Context(), []string{"a"})
+	gateMust(t, err)
+	if got := tallies["a"]; len(got) != admission.MaxDeniedTallies+1 || got[0].Count != 100-admission.MaxDeniedTallies {
+		t.Errorf("the denials are counted as %v", got)
+	}
+}

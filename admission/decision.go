@@ -107,6 +107,13 @@ func (t *txn) retract(run *store.Run, tool string) error {
 // included, and whether it is the first of its tally.
 func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, first bool, err error) {
 	tallies, err := t.Tallies(run.ID)
+	tool, count, first = placeDenial(tallies, tool, code)
+	t.tally(run.ID, tool, code, 1)
+	return count, first, err
+}
+
+// placeDenial returns the name under which a denial joins a run's tallies, and what countDenial does.
+func placeDenial(tallies []store.Tally, tool string, code Code) (name string, count int64, first bool) {
 	rows, named, pooled := 0, false, false
 	for _, tally := range tallies {
 		if !isDenial(Code(tally.Code)) {
@@ -122,8 +129,7 @@ func (t *txn) countDenial(run *store.Run, tool string, code Code) (count int64, 
 	if !named && rows >= MaxDeniedTallies {
 		tool, named = OtherTools, pooled
 	}
-	t.tally(run.ID, tool, code, 1)
-	return count + 1, !named, err
+	return tool, count + 1, !named
 }
 
 // isDenial reports whether a tally with this code counts denials.

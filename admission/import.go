@@ -101,8 +101,11 @@ type importer struct {
 
 	repeated bool  // this old store has been imported before
 	through  int64 // the number of its last record that is here
-	// present has the live runs that an earlier import brought.
-	present map[string]bool
+	// liveAbove has a key for each old run. The value is the nearest run at or
+	// above it that an earlier import brought and that is still live, if any.
+	liveAbove map[string]string
+	tallies   map[string][]store.Tally // by run; written last, so that each row is written once
+	unknown   string                   // the last id that was found to have no run
 }
 
 func (m *importer) run() error {
@@ -134,7 +137,7 @@ func (m *importer) run() error {
 
 // begin takes the store, and finds how much of the old one it has already.
 func (m *importer) begin() error {
-	m.present = map[string]bool{}
+	m.liveAbove, m.tallies = map[string]string{}, map[string][]store.Tally{}
 	if _, err := m.ledger(); err != nil {
 		return err
 	}
@@ -149,7 +152,10 @@ func (m *importer) begin() error {
 			if r.Kind != string(evidence.Import) {
 				return nil
 			}
-			earlier, _ := publicRecord(r).Fields() // one that is damaged matches no store
+			earlier, err := publicRecord(r).Fields()
+			if err != nil {
+				return err
+			}
 			mark, err := m.old.Mark(m.ctx, earlier.Records)
 			if mark == earlier.Fingerprint {
 				m.repeated, m.through = true, max(m.through, earlier.Records)
@@ -163,6 +169,7 @@ func (m *importer) begin() error {
 }
 
 func (m *importer) addRun(run *store.Run) error {
+	m.liveAbove[run.ID] = m.liveAbove[run.Parent]
 	here, err := m.lookup(run.ID)
 	switch {
 	case err != nil:
@@ -179,7 +186,7 @@ func (m *importer) addRun(run *store.Run) error {
 	case !m.repeated:
 		return errLiveInBoth(run.ID)
 	default:
-		m.present[run.ID] = true
+		m.liveAbove[run.ID] = run.ID
 	}
 	return nil
 }
@@ -212,13 +219,9 @@ func (m *importer) insert(run *store.Run) error {
 	m.save(m.keep(run))
 	m.lapse(run)
 	m.added.Runs++
-	if over(run, m.now) == "" {
-		m.added.Live++
-	}
 	line, err := m.lineage(run)
-	for _, above := range line {
-		above.Spent = min(above.Spent+run.OwnSpent, int64(MaxMoney))
-		m.saveMeter(above)
+	if code, _ := overAbove(line, m.now); code == "" {
+		m.added.Live++
 	}
 	return err
 }

@@ -1,6 +1,8 @@
 package evidence
 
 import (
+	"strconv"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -112,9 +114,15 @@ var moneyAsText = json.JoinOptions(
 	})),
 	json.WithUnmarshalers(json.UnmarshalFromFunc(func(d *jsontext.Decoder, m *policy.Money) error {
 		token, err := d.ReadToken()
-		if err == nil {
-			*m, err = policy.ParseMoney(token.String())
+		if err != nil {
+			return err
 		}
+		// A record that was imported may hold any float.
+		if dollars, _ := strconv.ParseFloat(token.String(), 64); dollars > float64(policy.MaxMoney/policy.Dollar) {
+			*m = policy.MaxMoney
+			return nil
+		}
+		*m, err = policy.ParseMoney(token.String())
 		return err
 	})),
 )

@@ -20,7 +20,7 @@ import (
 
 // Rows is all of a store but its evidence.
 type Rows struct {
-	// Runs come after their parents, and have their Root and Depth.
+	// Runs come after their parents, and have their Root, Depth and Spent.
 	Runs        []*store.Run
 	Grants      []*store.Grant
 	Credentials []*store.Credential
@@ -125,6 +125,13 @@ func (s *Store) runs(ctx context.Context, byID map[string]*store.Run) (runs []*s
 		err = cmp.Or(err, place(run, byID))
 	}
 	slices.SortStableFunc(runs, func(a, b *store.Run) int { return a.Depth - b.Depth })
+	for _, run := range slices.Backward(runs) {
+		run.Spent = min(run.Spent+run.OwnSpent, int64(policy.MaxMoney))
+		if run.Depth > 0 {
+			parent := byID[run.Parent]
+			parent.Spent = min(parent.Spent+run.Spent, int64(policy.MaxMoney))
+		}
+	}
 	return runs, err
 }
 
