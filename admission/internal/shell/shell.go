@@ -111,12 +111,19 @@ func (r *reader) command(words []word, redirects []*syntax.Redirect) {
 		return
 	}
 	program := programOf(name, args)
-	for _, dir := range r.dirs {
-		r.starts = append(r.starts, policy.Call{Kind: policy.Start, Program: program, Dir: dir})
+	r.report(program)
+	if inner, found := program.Inner(); found {
+		r.report(&inner)
 	}
 	r.depth++
 	r.unwrap(strings.ToLower(name), args, redirects)
 	r.depth--
+}
+
+func (r *reader) report(program *policy.Program) {
+	for _, dir := range r.dirs {
+		r.starts = append(r.starts, policy.Call{Kind: policy.Start, Program: program, Dir: dir})
+	}
 }
 
 func programOf(name string, args []word) *policy.Program {

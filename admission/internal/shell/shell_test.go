@@ -8,7 +8,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-var rules, _ = policy.ParseRules([]string{"git push", "git commit --no-verify", "rm -rf", "mv /srv/*", "doas"})
+var rules, _ = policy.ParseRules([]string{"git push", "git commit --no-verify", "rm -rf", "mv /srv/*", "doas", "deploy.*", "pip install"})
 
 // judge returns "denied", "unsure" or "allowed".
 func judge(starts []policy.Call, unreadable error) string {
@@ -38,6 +38,8 @@ var lines = map[string][]string{
 		"eval git push", "eval 'git push'", "command git push", "exec git push", "trap 'git push' EXIT", "alias p='git push'",
 		"echo o | xargs git push", "xargs -n1 -I{} git push {}", `find . -exec git push \;`, "find . -exec rm -rf {} +", "uv run git push",
 		"cd /srv && mv a b", "env -C /srv mv a b", "rm *.o -rf", "doas ls", `git push "$r"`,
+		"sh deploy.sh", "bash -euo pipefail ./deploy.sh", ". ./deploy.sh", "python3.13 -W ignore -u bin/deploy.py", "python -m pip install a",
+		"node --import tsx deploy.ts", "busybox rm -rf a", "busybox sh deploy.sh", "perl -I lib -- deploy.pl",
 	},
 	"unsure": {
 		"$g push", "git $verb", `git "$(echo push)"`, `eval "$x"`, `sh -c "$x"`, "echo 'git push' | sh", "sh < f", "git pu*", "git {push,}",
@@ -50,6 +52,8 @@ var lines = map[string][]string{
 		"git commit -m \"$(cat <<'E'\nIt's a git push\nE\n)\"", "cat >f <<E\ngit push\nE", "rm *.o build/*", `rm -- "$f"`, "command -v doas",
 		"timeout 5 grep doas f", "env", "sh script.sh", `. "$VENV/bin/activate"`, "bash --version", "find . -exec rm {} +", "xargs grep a",
 		"xargs -I {} cp {} d", "mv a b", `for f in *; do wc "$f"; done`, "sudo ls", "trap - EXIT", "cd",
+		"cat deploy.sh", "bash -n deploy.sh", "bash -e lint.sh deploy.sh", "python -m pytest deploy.py", `python "$f"`, "python - deploy.py",
+		"perl -pi -e s/a/b/ deploy.sh", "node --check deploy.js",
 	},
 }
 

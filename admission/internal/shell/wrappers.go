@@ -5,16 +5,20 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
 // unwrap reports the commands that the named program starts for its arguments.
 func (r *reader) unwrap(name string, args []word, redirects []*syntax.Redirect) {
-	switch name {
-	case "sh", "bash", "dash", "ash", "ksh", "zsh", "fish":
+	if policy.IsShell(name) {
 		r.shell(args, redirects)
+	}
+	switch name {
 	case "source", ".":
 		if len(args) > 0 {
 			r.file(args[0], redirects)
+			r.report(programOf(args[0].base(), args[1:]))
 		}
 	case "eval":
 		r.join(args)

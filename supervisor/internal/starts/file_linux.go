@@ -48,11 +48,21 @@ func (v view) start(from, file string, argv []string) (s Start) {
 		case loaded >= 0:
 			file, words = words[loaded], words[loaded+1:]
 		default:
+			s.Programs = append(s.Programs, v.inside(&at, s.Programs[len(s.Programs)-1])...)
 			return s
 		}
 		from, argv0 = v.cwd, nil
 	}
 	return s
+}
+
+// inside returns what a program runs by itself, as in "busybox sh deploy.sh".
+func (v view) inside(at *place, p policy.Program) (programs []policy.Program) {
+	for p, found := p.Inner(); found && len(programs) < maxInterpreters; p, found = p.Inner() {
+		p.Names, _ = v.find(at, v.cwd, p.Names[0]) // it need not be a file
+		programs = append(programs, p)
+	}
+	return programs
 }
 
 // A place is a path with no ordinary link in it, from an open folder. Each way through
