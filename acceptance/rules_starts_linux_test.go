@@ -342,3 +342,20 @@ func TestStartsAreRecordedOnce(t *testing.T) {
 	r.OK(r.ruled("--deny", "ship it", "env ship a; deadbolt run -- ship b", "--record")...)
 	r.records(evidence.Start, 5) // sh, env, ship, deadbolt, ship
 }
+
+func TestAScriptIsKnownBehindItsInterpreter(t *testing.T) {
+	r := newRig(t).shipper()
+	const script = `ln -s bin/ship link; sh bin/ship a; sh -eu link b; sh -n bin/ship && echo read`
+	r.OK(r.ruled("--deny", "ship", script)...).StdoutIs("read\n").StderrHas("the rule 'ship' forbids this start of ship")
+	r.shipped()
+}
+
+// Gemini CLI makes the call if it cannot start its hook.
+func TestNoRuleKeepsAnAgentFromItsHook(t *testing.T) {
+	r := newRig(t)
+	const script = `hook=$(tr , '\n' <"$GEMINI_CLI_HOME/.gemini/extensions/deadbolt/hooks/hooks.json" |
+	sed -n 's/.*"command":"\(.* hook gemini .*\)"$/\1/p')
+echo '{"tool_name":"write_file"}' | bash -c "$hook"
+bash -c "$hook; echo more" </dev/null; echo $?`
+	r.OK(r.ruled("--deny", "bash", script, "--deny deadbolt --deny write_file")...).StdoutHas("the rule 'write_file' forbids", "126")
+}

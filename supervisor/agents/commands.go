@@ -50,10 +50,10 @@ func IsHook(p policy.Program) bool {
 	option, command := p.Words[0], p.Words[1]
 	before, _, found := strings.Cut(command, "' hook ")
 	_, binary, _ := strings.Cut(before, "'")
-	if !found || len(p.Words) > 2 || option != "-c" && option != "-lc" || !strings.HasSuffix(p.Names[0], "sh") {
+	if !found || len(p.Words) > 2 || option != "-c" && option != "-lc" || !policy.IsShell(filepath.Base(p.Names[0])) {
 		return false
 	}
-	setup := Setup{Binary: binary, Record: true}
+	setup := Setup{Binary: strings.ReplaceAll(binary, `'\''`, "'"), Record: true}
 	for _, host := range []hook.Host{hook.Claude, hook.Codex, hook.Gemini} {
 		for _, groups := range setup.hooks(host) {
 			if groups[0]["hooks"].([]object)[0]["command"] == command {

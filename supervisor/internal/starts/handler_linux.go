@@ -13,6 +13,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
 // unreadable is the reason given for a process whose memory is closed to the supervisor.
@@ -34,7 +35,7 @@ func Handler(decider Decider, warn func(sentence string)) confine.Handler {
 			_ = r.Fail(cmp.Or(errno, unix.EINVAL)) // as the kernel would
 			return
 		}
-		passes := decider.Passes(s)
+		passes := s.internal || decider.Passes(s)
 		if !passes { // most starts pass in any folder, which takes long to read
 			s.Dir, _ = os.Readlink("/proc/" + strconv.Itoa(r.Thread) + "/cwd") // a rule takes an unknown one to match
 			passes = decider.Passes(s)
@@ -89,7 +90,8 @@ func read(r *confine.Request) (Start, error) {
 		file = "/proc/self" + from[len(seen.proc):]
 	}
 	s := seen.start(from, file, argv)
-	s.Internal = file == "/proc/self/exe" && len(argv) == 3 && argv[1] == "--helper-link" && isThisProgram(seen.proc+"/exe")
+	s.internal = agents.IsHook(s.Programs[0]) ||
+		file == "/proc/self/exe" && len(argv) == 3 && argv[1] == "--helper-link" && isThisProgram(seen.proc+"/exe")
 	return s, nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 )
 
 const (
@@ -31,7 +30,7 @@ type journal struct {
 }
 
 func (j *journal) add(run string, s Start) {
-	if s.Errno != 0 || s.Unread != "" || s.Ahead || s.Internal || agents.IsHook(s.Programs[0]) {
+	if s.Errno != 0 || s.Unread != "" || s.Ahead {
 		return
 	}
 	call := s.Cut(journalWords).call(0)

@@ -27,8 +27,9 @@ type Start struct {
 	// Ahead marks a start that Process is about to have a child make. A supervisor
 	// asks so for its command, as it must not be kept waiting in the fork.
 	Ahead bool
-	// Internal marks one of deadbolt's own helpers, which is not worth recording.
-	Internal bool
+	// internal marks a hook or another helper of deadbolt's, which is neither judged nor
+	// recorded: an agent that cannot start its hook may go on without. What it starts is both.
+	internal bool
 }
 
 // A Decider is a [Judge], or the way to one in another process.
