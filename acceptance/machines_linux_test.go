@@ -207,3 +207,14 @@ func TestDieWithParentIsRefusedWhereItCannotHold(t *testing.T) {
 		t.Errorf("it said %q", said)
 	}
 }
+
+func TestDieWithParentTellsARunsCommandFromItsOrphan(t *testing.T) {
+	r := newRig(t)
+	r.Run("run", "--restart", "on-failure:1", "--", "deadbolt", "run", "--die-with-parent", "--", "sh", "-c", "echo started; exit 3").
+		Exits(3).StdoutIs("started\nstarted\n")
+	r.Script("orphan", awaitFile("orphaned")+"; exec deadbolt run --die-with-parent --report said -- echo started")
+	r.OK("run", "--", "sh", "-c", "deadbolt run -- true; (./orphan &); : >orphaned; until [ -s said ]; do sleep 0.02; done").StdoutIs("")
+	if said := r.Read("said"); !strings.Contains(said, "already died") {
+		t.Errorf("it said %q", said)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/supervise"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -32,17 +33,18 @@ func (c *Config) checkParent() error {
 	return nil
 }
 
-// wasAdopted reports whether the parent died even before this program began. A process that
-// leads no session is in that of the one that made it, and whatever adopts orphans has another.
+// wasAdopted reports whether the parent died even before this program began.
 func wasAdopted() bool {
+	parent, _ := procgroup.Identify(firstParent) // one that is hidden has no arguments
+	if slices.Index(parent.Program().Args, supervise.Helper().Name) == 0 {
+		// A supervisor starts one command at a time, and adopts the rest of its tree.
+		command := registry.CommandOf(parent)
+		return command.PID != os.Getpid() && command.Alive()
+	}
+	// A process that leads no session is in that of the one that made it, and whatever else adopts orphans has another.
 	ours, _ := unix.Getsid(0) // a process can always ask about itself
 	theirs, err := unix.Getsid(firstParent)
-	if err != nil || ours == theirs || ours == os.Getpid() {
-		return false
-	}
-	// A supervisor may leave the session once it has started its command.
-	parent, _ := procgroup.Identify(firstParent) // one that is hidden has no arguments
-	return slices.Index(parent.Program().Args, supervise.Helper().Name) != 0
+	return err == nil && ours != theirs && ours != os.Getpid()
 }
 
 func (j *Job) watchParent() {

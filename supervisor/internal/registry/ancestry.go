@@ -78,6 +78,18 @@ func socketFileOf(process string, folders []folder) (socket string, found bool) 
 	return process + gateSuffix, false
 }
 
+// CommandOf returns the latest command that a supervisor is known to have started, or the zero identity.
+func CommandOf(supervisor procgroup.Identity) procgroup.Identity {
+	for _, r := range roots() {
+		paths, _ := filepath.Glob(filepath.Join(r.private().path, "*."+supervisor.String()+entrySuffix)) // the pattern is sound
+		if len(paths) > 0 && r.private().check() == nil {
+			e, _ := read(paths[0])
+			return e.Tree.Leader
+		}
+	}
+	return procgroup.Identity{}
+}
+
 func isGateSocket(path string) bool {
 	return slices.ContainsFunc([]root{usualRoot, spareRoot}, func(r root) bool {
 		matches, _ := filepath.Match(string(r)+"/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
