@@ -21,6 +21,18 @@ func TestReportCountsAHeldCallOnce(t *testing.T) {
 	w.OK("verify")
 }
 
+func TestALateApprovalSaysThatARetryIsNeeded(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.OK("run", "-d", "--name", "night", "--irreversible", "send", "--approval-wait", "10ms", "--", "sh", "-c",
+		"deadbolt admit send; echo >gave-up; exec sleep 60")
+	w.Await("gave-up")
+	w.OK("pending").StdoutHas("night", "The agent has stopped waiting")
+	w.Run("approve", "night").Exits(2).StderrHas("--tool TOOL")
+	w.OK("approve", inboxAwait(t, w, 1)[0].ID).StderrHas("Approved send for night, which has stopped waiting")
+	w.OK("kill", "night")
+}
+
 func TestFailOnCoversAttemptsAndNestedRuns(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -112,7 +124,7 @@ func TestOperatorIsToldHowRunsStand(t *testing.T) {
 	w.OK("clip", "shell", "loop")
 	w.OK("pause", "loop")
 	w.OK("resume", "loop", "--keep-clips").StderrHas("still clipped: shell")
-	w.OK("resume", "loop").StderrHas("Gave shell back")
+	w.OK("resume", "loop").StderrHas("Gave shell back to loop")
 	w.OK("resume", "loop").StderrHas("Nothing changed").StdoutHas("deadbolt resumed ")
 
 	r := w.OK("kill", "top")
@@ -131,6 +143,8 @@ func TestProxyThatItsClientLeavesNeedsNoAttention(t *testing.T) {
 	w.OK("mcp-proxy", "--tools", "*", "--on-stop", "echo $DEADBOLT_REASON >stopped", "--", "sleep", "60")
 	gateWant(t, "--on-stop", w.Await("stopped"), "completed")
 	w.OK("report").StdoutHas("Nothing needs attention", "closed")
+	w.OK("mcp-proxy", "--tools", "*", "--on-stop", "echo noise; exit 4", "--", "cat").
+		StdoutIs("").StderrHas("--on-stop failed: exit status 4")
 }
 
 func TestProxyTellsWhatAHeldCallWaitsFor(t *testing.T) {
@@ -146,7 +160,7 @@ func TestProxyTellsWhatAHeldCallWaitsFor(t *testing.T) {
 	id := inboxAwait(t, w, 1)[0].ID
 	proxy.Await("waits for approval: deadbolt pending " + id).Await(`"progressToken":7`)
 	w.OK("deny", id).StdoutHas("deadbolt deny ")
-	w.OK("deny", id).StdoutIs("").StderrHas("Nothing changed")
+	w.OK("deny", id).StdoutHas("deadbolt deny ").StderrHas("Nothing changed")
 }
 
 func TestPendingWatchAnswersANestedRunsCall(t *testing.T) {

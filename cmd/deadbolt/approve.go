@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +37,7 @@ approvals of one tool do not add up.`,
 		if !cmd.Flags().Changed("tool") {
 			before, _ := gate.InboxRequest(cmd.Context(), request(args)) // if that fails, so does the answer
 			approved, err := gate.ApproveRequest(cmd.Context(), request(args))
-			return confirmAnswer(cmd, approved, before.HoldOver(), err)
+			return confirmAnswer(cmd, gate, approved, before.HoldOver(), err)
 		}
 		id, err := runArg(cmd, gate, args)
 		if err == nil {
@@ -55,7 +56,7 @@ repeats of the call are told the reason and ask nobody.`,
 		Example: `  deadbolt deny req-7k2mfx4qbd --reason "deploy to staging first"`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if !namesOneRequest(cmd, args) {
-				return usagef("name one request of 'deadbolt pending'")
+				return usagef("name one request of 'deadbolt pending', such as req-7k2mfx4qbd")
 			}
 			return nil
 		},
@@ -64,7 +65,7 @@ repeats of the call are told the reason and ask nobody.`,
 	reason := cmd.Flags().String("reason", "", "`text` for the agent")
 	return withGate(cmd, func(gate *admission.Gate, args []string) error {
 		refused, err := gate.DenyRequest(cmd.Context(), request(args), *reason)
-		return confirmAnswer(cmd, refused, false, err)
+		return confirmAnswer(cmd, gate, refused, false, err)
 	})
 }
 
@@ -81,17 +82,18 @@ func takeRequest(cmd *cobra.Command) func(args []string) string {
 	return func(args []string) string { return append(args, *id)[0] }
 }
 
+// namesOneRequest is false for a run's name, which would be reported as a request that has expired.
 func namesOneRequest(cmd *cobra.Command, args []string) bool {
-	return len(args) <= 1 && cmd.Flags().Changed("request") == (len(args) == 0)
+	if cmd.Flags().Changed("request") {
+		return len(args) == 0
+	}
+	return len(args) == 1 && strings.HasPrefix(args[0], "req-")
 }
 
-// confirmAnswer prints the line of an answer that changed its request, and anything more that is to be said.
-func confirmAnswer(cmd *cobra.Command, r admission.InboxRequest, holdOver bool, err error) error {
+// confirmAnswer prints an answer's line for scripts, and says if it did less than one would think.
+func confirmAnswer(cmd *cobra.Command, gate *admission.Gate, r admission.InboxRequest, holdOver bool, err error) error {
 	if err == nil && (r.Unchanged || holdOver) {
-		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Answered(r.Run, r, holdOver))
-	}
-	if r.Unchanged {
-		return nil
+		fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Answered(runName(cmd.Context(), gate, r.Run), r, holdOver))
 	}
 	return confirm(cmd, err, "deadbolt %s %s %s %s", cmd.Name(), r.Run, r.Tool, r.ID)
 }

@@ -30,7 +30,7 @@ func printConfinement(stderr, notices io.Writer, r supervisor.Report) {
 	if len(r.Changed) > 0 {
 		fmt.Fprintf(stderr, "deadbolt: run %s: %s\n", r.ID, r.Warning())
 	}
-	if r.Confinement == nil || r.Reason != outcome.Completed || r.ExitCode == 0 {
+	if r.Confinement == nil || r.Reason != outcome.Completed || r.ExitCode == 0 || r.FailedOn != "" {
 		return
 	}
 	home, _ := os.UserHomeDir() // without one, paths are shown whole

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -67,6 +68,12 @@ func runArg(cmd *cobra.Command, gate *admission.Gate, args []string) (string, er
 	}
 	run, err := gate.Operator().Find(cmd.Context(), args[0])
 	return run.ID, err
+}
+
+// runName returns what a person knows a run by: its name, or else its id.
+func runName(ctx context.Context, gate *admission.Gate, id string) string {
+	run, _ := gate.Run(ctx, id) // the id will do
+	return cmp.Or(run.Name, id)
 }
 
 // peek calls f if there is a store and it opens. It never makes one.

@@ -57,7 +57,7 @@ and says if nothing changed or if a cap or an ancestor still denies its calls.`,
 			lifted, err := gate.Operator().Resume(ctx, id, *keepClips)
 			surprising := !lifted.Pause && *approve == "" || len(lifted.Clips)+len(lifted.Kept) > 0 || lifted.Still != ""
 			if err == nil && surprising {
-				fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Resumed(id, lifted))
+				fmt.Fprintln(cmd.ErrOrStderr(), "deadbolt:", digest.Resumed(runName(ctx, gate, id), lifted))
 			}
 			return err
 		}

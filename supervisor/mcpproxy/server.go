@@ -100,6 +100,9 @@ func (p *proxy) supervise(ctx context.Context, s *server) (code string, err erro
 	s.stdin.Close()
 	s.output.finish()
 	code, failure := p.judge(report, forced)
+	if report.OnStop != nil && !report.OnStop.OK {
+		p.warn(errors.New("--on-stop failed: " + report.OnStop.Error))
+	}
 
 	cutOff := make(chan int, 1)
 	go func() {
