@@ -36,8 +36,12 @@ export interface Policy {
   irreversible?: readonly string[] | null;
   deny?: readonly string[] | null;
   ask?: readonly string[] | null;
+  command_check?: "hook" | null;
   spend_cap?: number | null;
-  [field: string]: unknown;
+  max_calls?: number | null;
+  /** From tool to dollars. */
+  prices?: Readonly<Record<string, number>> | null;
+  record?: boolean | null;
 }
 
 export interface Run {
@@ -105,7 +109,7 @@ export function dispatchAction<Arguments extends object, Result>(
  */
 export function ensure(agentId: string, options?: { activityRenewal?: boolean }): Promise<Reply<{ ok: boolean }>>;
 
-/** Replaces the given parts of the run's policy. */
+/** Replaces the given parts of the run's policy. An unknown field is a TypeError. */
 export function policy(agentId: string, fields?: Policy): Promise<Reply<{ ok: boolean }>>;
 
 /** Reports money that the run has already spent. */

@@ -55,14 +55,16 @@ async function dispatchAction(action, body, costUsd) {
 
 /** @type {typeof Api.ensure} */
 async function ensure(agentId, options) {
-  const { activityRenewal, ...others } = Object.fromEntries(members("options", options ?? {}));
-  const [unknown] = Object.keys(others);
-  if (unknown !== undefined) throw new TypeError(`ensure has no option ${unknown}; it takes activityRenewal`);
+  const { activityRenewal } = Object.fromEntries(members("options", options ?? {}));
+  requireKnown("ensure", options, "activityRenewal");
   return request("/ensure", { agent_id: agentId, activity_renewal: activityRenewal ?? undefined }).catch(denial);
 }
 
+const POLICY_FIELDS = "tools dest offline_tools irreversible deny ask command_check spend_cap max_calls prices record";
+
 /** @type {typeof Api.policy} */
 async function policy(agentId, fields) {
+  requireKnown("policy", fields, POLICY_FIELDS);
   try {
     const given = members("a policy", fields ?? {}).filter(([, value]) => value !== null);
     return await request("/policy", { ...Object.fromEntries(given), agent_id: agentId });
@@ -138,6 +140,12 @@ async function decide(compose) {
 /** @param {unknown} body */
 function requireFunction(body) {
   if (typeof body !== "function") throw new TypeError("body must be a function to call after the allow");
+}
+
+/** @type {(name: string, options: object | undefined, known: string) => void} */
+function requireKnown(name, options, known) {
+  const unknown = Object.keys(options ?? {}).find((key) => !known.split(" ").includes(key));
+  if (unknown !== undefined) throw new TypeError(`${name} has no option ${unknown}; it takes ${known}`);
 }
 
 /** @param {number | null | undefined} cost */

@@ -51,7 +51,7 @@ test("ensure takes activityRenewal", async () => {
 
 test("unknown options are errors", async () => {
   for (const options of [{ activity_renewal: true }, true]) await assert.rejects(client.ensure("x", options), TypeError);
-  assert.notEqual((await client.policy(await newRun("misspelt"), { spendCap: 1 })).ok, true);
+  await assert.rejects(client.policy("x", { spendCap: 1 }), /no option spendCap;/);
 });
 
 test("a denial inside a run names its rule", async (t) => {

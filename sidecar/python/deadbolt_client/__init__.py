@@ -161,8 +161,13 @@ def ensure(agent_id: str, *, activity_renewal: bool = False) -> dict[str, Any]:
     return _control("/ensure", body)
 
 
+_POLICY_FIELDS = "tools dest offline_tools irreversible deny ask command_check spend_cap max_calls prices record"
+
+
 def policy(agent_id: str, **fields: Any) -> dict[str, Any]:
     """Replace the given parts of the run's policy. A field that is None is left alone."""
+    if unknown := fields.keys() - _POLICY_FIELDS.split():
+        raise TypeError(f"policy has no option {min(unknown)}; it takes {_POLICY_FIELDS}")
     given = {name: value for name, value in fields.items() if value is not None}
     return _control("/policy", {"agent_id": agent_id, **given})
 

@@ -38,7 +38,7 @@ class Control(GateCase):
 
     def test_unknown_options_are_errors(self):
         self.assertRaises(TypeError, client.ensure, "worker", activity=True)
-        self.assertNotEqual(client.policy("worker", tool=["read"]).get("ok"), True)
+        self.assertRaisesRegex(TypeError, "no option tool;", client.policy, "worker", tool=["read"])
 
     def test_a_denial_inside_a_run_names_its_rule(self):
         client.policy("worker", ask=["send"])
