@@ -292,3 +292,11 @@ func TestImportTakesEveryKindOfRecord(t *testing.T) {
 		t.Errorf("the denials are counted as %v", got)
 	}
 }
+
+func TestExportOfAnIDWithoutARunHasItsDenials(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.OK("ensure", "--agent", "other")
+	wantVerdict(t, w, "ghost", "read", "no_lease")
+	w.OK("export", "--agent", "ghost").StdoutHas(`"agent_id":"ghost","tool":"read","decision":"deny","code":"no_lease"`)
+}
