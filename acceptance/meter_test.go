@@ -237,6 +237,19 @@ func TestMeterChargesWhatALostSupervisorReserved(t *testing.T) {
 	}
 }
 
+func TestMeterHangsUpOnceItsSupervisorIsLost(t *testing.T) {
+	mock := &model.Mock{Usage: dimeReply}
+	w, ask := meterWorld(t, mock)
+	script := `trap "$1 1 1; exit" TERM; echo $PPID >supervisor; while :; do sleep 0.05; done`
+	run := w.Start("run", "--meter", "on", "--grace", "5m", "--", "sh", "-c", script, "sh", ask)
+	pid, _ := strconv.Atoi(w.Await("supervisor"))
+	supervisor, err := procgroup.Identify(pid)
+	if err != nil || supervisor.Signal(syscall.SIGKILL) != nil {
+		t.Fatalf("kill the supervisor: %v", err)
+	}
+	run.Wait().Exits(137).StdoutHas("/v1/messages").Check(len(mock.Requests()) == 0, "the model was asked")
+}
+
 func TestMeterCountsAWaitForTheModelAsProgress(t *testing.T) {
 	mock, begun, _ := stalledModel()
 	w, ask := meterWorld(t, mock)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/hostile"
+	"github.com/deadbolt-supervisor/deadbolt/admission"
 )
 
 // verdicts is a script that prints the status of deadbolt admit for each call.
@@ -247,4 +248,25 @@ func TestANestedRunGoesWithAnOuterOneThatIsFrozen(t *testing.T) {
 	r.OK("kill", "--all").StdoutHas("revoked=0")
 	run.guard.Signal(syscall.SIGCONT)
 	run.guard.Wait()
+}
+
+// Its calls are decided by the outer supervisor, which learns of the stop only from the store.
+func TestANestedJobIsSignalledOnlyOnceItsGateIsClosed(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Script("job", `trap 'echo signalled >signalled; exit' TERM; echo ready; while :; do sleep 0.05; done`)
+	run := w.Start("run", "--", "sh", "-c", `deadbolt run --agent inner -- ./job & echo $! >guard; wait`).Await("ready")
+	gate, err := admission.Open(t.Context(), admission.Options{Paths: admission.Paths{DB: w.DB, Events: w.Events}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer gate.Close()
+	err = gate.Supervision().Hold(t.Context(), func() {
+		w.Sh(`kill -TERM "$1"; sleep 0.2; [ ! -e signalled ]`, w.Await("guard")).Exits(0)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.Await("signalled")
+	run.Wait().Exits(0)
 }

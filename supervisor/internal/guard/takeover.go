@@ -25,6 +25,7 @@ func (g *guard) takeOver() {
 	end := g.ending()
 	g.updates <- protocol.Update{Stopping: &end}
 
+	defer p.Meter.Refuse()()
 	rec := recorder.Open(p, entry)
 	defer rec.Close()
 	entry.Tree.Seen = slices.Concat(entry.Tree.Seen, g.seen)
@@ -42,6 +43,9 @@ func (g *guard) takeOver() {
 		report.StartedAt, report.StoppingAt = g.began, time.Now().UTC()
 		p.DiscardInput()
 		rec.CloseGate(end)
+		if !end.Now {
+			rec.AwaitClosed(context.Background(), tree)
+		}
 		protocol.AddStop(&report, tree.Handle().Containment, tree.Stop(context.Background(), end.Grace(p.Grace)))
 		cleanup.Review(p, &report)
 		rec.Conclude(&report, end)

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"net"
 	"os"
 
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/meter"
@@ -27,6 +28,24 @@ func (m *Meter) Close() {
 	if m != nil && m.Listener != nil {
 		m.Listener.Close()
 	}
+}
+
+// Refuse hangs up on whoever dials a meter whose supervisor is gone, until done is
+// called. The port stays taken, so that the job's keys reach nobody else.
+func (m *Meter) Refuse() (done func()) {
+	if m == nil || m.Listener == nil {
+		return func() {}
+	}
+	listener, err := net.FileListener(m.Listener)
+	if err != nil {
+		return func() {} // they wait, until the grace is over
+	}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			conn.Close()
+		}
+	}()
+	return func() { listener.Close() }
 }
 
 // A MeterRequest is about the caller's run. With no field set, it asks for the meter's address.

@@ -99,6 +99,28 @@ func (r *Recorder) CloseGate(end protocol.Ending) {
 	}()
 }
 
+// closePatience is how long a gate that is slow to close may hold up a nested run's signals.
+const closePatience = 2 * time.Second
+
+// AwaitClosed waits until a nested run's gate is closed, or its tree is empty. The
+// outermost supervisor decides that run's calls and knows of its stop only from the
+// store, so a job that was signalled sooner could answer with a call that is allowed.
+func (r *Recorder) AwaitClosed(ctx context.Context, tree *procgroup.Tree) {
+	if r.Entry.Within == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, closePatience)
+	defer cancel()
+	gate, err := r.gate()
+	for err == nil && !tree.Empty() {
+		var standing admission.Standing
+		standing, err = gate.Standing(ctx, r.Entry.Run)
+		if standing.Over != "" || !protocol.Sleep(ctx, 2*time.Millisecond) {
+			return
+		}
+	}
+}
+
 // closed reports whether the gate has the run's kill. Asking takes no lock, for
 // which all the supervisors of a halted host would otherwise queue.
 func (r *Recorder) closed(gate *rungate.Gate) bool {

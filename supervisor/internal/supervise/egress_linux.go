@@ -109,7 +109,9 @@ func (n *network) Admit(who procgroup.Identity, proto string, to netip.AddrPort)
 		}
 	}
 	err := n.admit(n.work, protocol.Reach{Process: who, Protocol: proto, Host: host})
-	if err != nil {
+	if err != nil && n.work.Err() != nil {
+		n.tell(who, err.Error())
+	} else if err != nil {
 		n.tell(who, err.Error()+". "+advice)
 	}
 	return err

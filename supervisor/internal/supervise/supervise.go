@@ -226,11 +226,14 @@ func (s *supervision) clear() {
 	s.active.Store(nil)
 	s.progress.update(func(p *outcome.Progress) { p.Healthy = false })
 	s.pause.interrupt()
-	tree, reason := s.current, outcome.Completed
-	if s.ending != nil {
+	tree, reason, final := s.current, outcome.Completed, s.ending != nil
+	if final {
 		reason = s.ending.Reason
 	}
 	go func() {
+		if final {
+			s.recorder.AwaitClosed(s.grace, tree.Tree)
+		}
 		s.post(event{kind: treeCleared, result: s.stopTree(tree, reason)})
 	}()
 }
