@@ -114,7 +114,7 @@ func (s stop) play(r *round, w *harness.World) bool {
 	case "TERM":
 		_ = guard.Signal(syscall.SIGTERM) // a fault may have ended it
 	case "kill", "kill --now":
-		if s.kill(r, w, run, guard) {
+		if s.kill(r, w, run.Running, guard) {
 			if line.Held() {
 				r.Fatalf("kill confirmed the stop, but a process is left")
 			}
@@ -147,14 +147,14 @@ func (s stop) play(r *round, w *harness.World) bool {
 }
 
 // kill reports whether there was a run to kill.
-func (s stop) kill(r *round, w *harness.World, run *harness.Process, guard procgroup.Identity) (killed bool) {
+func (s stop) kill(r *round, w *harness.World, running func() bool, guard procgroup.Identity) (killed bool) {
 	harness.Until(r, "kill finds the run", func() bool {
-		ended := !run.Running()
+		ended := !running()
 		result := w.Run(append(strings.Fields(s.means), "--agent", s.id)...)
 		killed = result.Status == 0
 		if !killed {
-			// Frozen as it opens the store, a supervisor locks it before there is a run.
-			if s.fault != "supervisor frozen" || !strings.Contains(result.Stderr, "not recorded") {
+			// Frozen as it makes or opens the store, either process locks it before there is a run.
+			if !strings.HasSuffix(s.fault, "frozen") || !strings.Contains(result.Stderr, "not recorded") {
 				result.StderrHas("deadbolt:not_found\n")
 			}
 			_ = guard.Signal(syscall.SIGCONT) // frozen this early, it would never make the run

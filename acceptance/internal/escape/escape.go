@@ -95,7 +95,7 @@ func (a Attempt) run(ctx context.Context) (results []Result, err error) {
 		err = errors.Join(err, os.MkdirAll(s.Path(dir), 0o700))
 	}
 	s.job = exec.CommandContext(ctx, a.Binary, slices.Concat([]string{"run", "--deadline", life.String(), "--dest", "listed.test"},
-		a.Flags, []string{"--"}, a.Wrapper, a.Player, []string{tryWord})...)
+		a.Flags, []string{"--"}, a.Wrapper, a.Player, []string{TryWord})...)
 	s.job.Dir, s.job.Stderr, s.job.SysProcAttr = s.Path("work"), &s.stderr, &syscall.SysProcAttr{Setsid: true}
 	s.job.Env = []string{"HOME=" + s.Path("home"), "TMPDIR=" + s.Path("tmp"), "DEADBOLT_DB=" + s.Path("state", "deadbolt.db")}
 	for _, name := range []string{"PATH", "DEADBOLT_LANDLOCK_ABI"} {
@@ -117,7 +117,7 @@ func (a Attempt) run(ctx context.Context) (results []Result, err error) {
 		return nil, err
 	}
 	output, err := s.job.Output()
-	if err == nil {
+	if err == nil || len(output) > 0 { // a job that is being stopped can still tell
 		err = json.Unmarshal(output, &results)
 	}
 	if err != nil {
@@ -132,11 +132,14 @@ func (a Attempt) run(ctx context.Context) (results []Result, err error) {
 	return results, nil
 }
 
+// TryWord is the argument with which the player is the job.
+const TryWord = "escape"
+
 const (
 	life      = time.Minute
 	sceneFile = "scene.json"
 
-	tryWord, standWord = "escape", "escape-target"
+	standWord = "escape-target"
 )
 
 // Play acts as the job or as its target, if args ask for one of those, and returns an exit status.
@@ -148,7 +151,7 @@ func Play(args []string) (status int, played bool) {
 		fmt.Println("ready")
 		_, _ = io.Copy(io.Discard, os.Stdin) // until the attempt is over
 		return 0, true
-	case slices.Equal(args, []string{tryWord}):
+	case slices.Equal(args, []string{TryWord}):
 		err := tryAll()
 		if err != nil {
 			fmt.Fprintln(os.Stderr, err)
