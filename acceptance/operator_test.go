@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
+	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/model"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
@@ -61,6 +62,14 @@ func TestFailOnCoversAttemptsAndNestedRuns(t *testing.T) {
 			w.Run(append(strings.Fields("run "+test.flags), "--", "sh", "-c", test.script)...).Exits(test.status).StderrHas(test.why)
 		})
 	}
+}
+
+func TestFailOnCountsTheModelsCap(t *testing.T) {
+	w, ask := meterWorld(t, &model.Mock{Usage: dimeReply})
+	run := []string{"run", "--name", "night", "--spend-cap", "0.35", "--fail-on", "limit", "--", "sh", "-c"}
+	w.OK(append(run, ask+" 1 1")...)
+	w.Run(append(run, ask+" 9 1")...).Exits(outcome.ExitFailOn).StderrHas("refused at a spend cap")
+	w.OK("report", "night").StdoutHas("* night: its last model request was refused at a spend cap")
 }
 
 // raceSingletons starts a run of one name in each world at once, and checks that one wins.

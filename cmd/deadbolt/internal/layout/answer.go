@@ -26,6 +26,8 @@ const settle = 800 * time.Millisecond
 // fewestLines hold a request's id, run and tool.
 const fewestLines = 3
 
+const readOn = "Read to its end first: space shows more."
+
 // A keystroke is what one read of the terminal gave. A paste is therefore no key.
 type keystroke struct {
 	text string
@@ -133,6 +135,9 @@ func (d *desk) press(key keystroke) {
 	if at < 0 {
 		return
 	}
+	if d.notice == readOn {
+		d.notice = ""
+	}
 	switch key.text {
 	case "s":
 		d.show(d.waiting[(at+1)%len(d.waiting)].ID)
@@ -150,7 +155,7 @@ func (d *desk) press(key keystroke) {
 		case key.at.Before(d.armed): // it was meant for an earlier one, or is held down
 			d.armed = d.armed.Add(max(0, key.at.Add(settle).Sub(d.armed)))
 		case key.text == "y" && !d.whole:
-			d.notice = "Read to its end first: space shows more."
+			d.notice = readOn
 		default:
 			d.notice = d.inbox.Answer(d.waiting[at], key.text == "y")
 			d.show("")

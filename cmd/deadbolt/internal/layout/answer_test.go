@@ -78,6 +78,16 @@ func TestAKeyAnswersOnlyWhatWasShown(t *testing.T) {
 	}
 }
 
+func TestANarrowListShowsTheEndOfAHost(t *testing.T) {
+	host := "docs.trusted.test.elsewhere.example"
+	r := Pending{InboxRequest: admission.InboxRequest{Tool: "WebFetch", Dest: &host, Arguments: []byte(`{"url":"https://` + host + `/a"}`)}}
+	for room, want := range map[int]string{25: "to ….elsewhere.example:…", 80: "https://" + host + "/a"} {
+		if got := ellipsis(callOf(r, room), room); got != want {
+			t.Errorf("in %d columns: got %q, want %q", room, got, want)
+		}
+	}
+}
+
 func TestMarkdownKeepsTextAsText(t *testing.T) {
 	for text, want := range map[string]string{
 		"had 2 calls denied (it's 1.5),": "had 2 calls denied (it's 1.5),",

@@ -23,26 +23,36 @@ func Requests(out io.Writer, requests []Pending) error {
 	rows := []string{"REQUEST\tRUN\tAGE\tTOOL\tCALL"}
 	var notes []string
 	for _, r := range requests {
-		call := digest.ReviewOf(r.InboxRequest).Summary
-		if r.Cost > 0 {
-			call = "$" + r.Cost.String() + " " + call
-		}
-		if r.Dest != nil && !strings.Contains(call, admission.Printable(*r.Dest)) {
-			call = "to " + shortenPath(showDest(r.Dest), 60) + ": " + call
-		}
 		age := span(time.Since(r.CreatedAt))
 		if r.HoldOver() {
 			age += "*"
 			notes = []string{"", "* The agent has stopped waiting: once approved, it must make the call again."}
 		}
-		rows = append(rows, strings.Join([]string{r.ID, cmp.Or(r.Name, r.Run), age, r.Tool, cmp.Or(call, "-")}, "\t"))
+		rows = append(rows, strings.Join([]string{r.ID, cmp.Or(r.Name, r.Run), age, r.Tool, ""}, "\t"))
 	}
 	lines := append(tabulate(rows), notes...)
+	for i, r := range requests {
+		lines[i+1] += callOf(r, width-len([]rune(lines[i+1])))
+	}
 	for i, line := range lines {
 		lines[i] = ellipsis(line, width)
 	}
 	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
 	return err
+}
+
+// callOf sums a call up. Whatever is cut beyond room, the end of its host is not.
+func callOf(r Pending, room int) string {
+	cost, call := "", digest.ReviewOf(r.InboxRequest).Summary
+	if r.Cost > 0 {
+		cost = "$" + r.Cost.String() + " "
+	}
+	room -= len(cost)
+	if r.Dest != nil && !strings.Contains(ellipsis(call, room), admission.Printable(*r.Dest)) {
+		const fewest, most, around = 8, 60, 6 // "to ", the colon and the ellipses
+		call = "to " + shortenPath(showDest(r.Dest), max(fewest, min(most, room-around))) + ": " + call
+	}
+	return cmp.Or(cost+call, "-")
 }
 
 // Request prints one call, with all of its arguments.
