@@ -23,7 +23,9 @@ type Account struct {
 	Capped bool
 	// Upstreams holds base URLs by the names of their routes. See [Account.Route].
 	Upstreams map[string]string
-	Network   Network
+	// Assumed holds the upstreams that are there only because the job named none.
+	Assumed []string
+	Network Network
 	// Prices come before the list's. A run below a metered one has that one's.
 	Prices Prices
 	// Keys holds keys by the names of their variables. See [Account.HideKeys].
@@ -57,11 +59,11 @@ func (a *Account) Route(address, name, upstream string) string {
 func (a *Account) Variables(address string, getenv func(string) string) (pairs []string) {
 	a.Network = networkOf(getenv)
 	for _, v := range vendors {
-		upstream := strings.TrimSpace(getenv(v.variable))
+		upstream := strings.TrimSpace(getenv(v.variables[0]))
 		if upstream == "" {
-			upstream = v.upstream
+			upstream, a.Assumed = v.upstream, append(a.Assumed, v.upstream)
 		}
-		pairs = append(pairs, v.variable+"="+a.Route(address, v.names[0], upstream))
+		pairs = append(pairs, v.variables[0]+"="+a.Route(address, v.names[0], upstream))
 	}
 	// The agents send even loopback traffic to a proxy, unless it is excepted.
 	const loopback = "127.0.0.1"
@@ -131,6 +133,7 @@ func (m *Meter) Open(ctx context.Context, lineage []string, spec Account, fence 
 	}
 	for _, rt := range a.routes {
 		a.chosen[rt.place] = true
+		rt.assumed = rt.place.vendor != nil && slices.Contains(spec.Assumed, rt.target.String())
 	}
 	if m.accounts == nil {
 		m.accounts = map[string]*account{}

@@ -10,6 +10,7 @@ package meter
 
 import (
 	"context"
+	"iter"
 	"net"
 	"net/http"
 	"strings"
@@ -29,15 +30,23 @@ type Ledger interface {
 // A Meter serves the runs of one process tree.
 type Meter struct {
 	Ledger Ledger
-	// Caller returns the run of the process at the other end of conn, and then any
-	// whose account may serve it. It returns none for a stranger, who is refused.
-	Caller func(conn net.Conn) []string
+	// Caller tells of the process at the other end of conn.
+	Caller func(conn net.Conn) Caller
 
 	places chan struct{} // for large requests
 	busy   sync.WaitGroup
 
 	mu       sync.Mutex
 	accounts map[string]*account
+}
+
+// A Caller is a process that has connected to the meter.
+type Caller struct {
+	// Runs has its run, and then any whose account may serve it. A stranger has none, and is refused.
+	Runs []string
+	// Settings, if set, yields each value that the process may have loaded for a
+	// variable had the meter not set it, after the place that has it.
+	Settings func(variable string) iter.Seq2[string, string]
 }
 
 // Listen opens a port on loopback. It prefers the same few, so that the settings
@@ -64,7 +73,7 @@ func (m *Meter) Serve(ctx context.Context, listener net.Listener) error {
 		Handler: http.HandlerFunc(m.serve), ErrorLog: silent, ReadHeaderTimeout: time.Minute,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, callerKey{}, sync.OnceValue(func() []string { return m.Caller(conn) }))
+			return context.WithValue(ctx, callerKey{}, sync.OnceValue(func() Caller { return m.Caller(conn) }))
 		},
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
@@ -87,20 +96,24 @@ func (m *Meter) Serve(ctx context.Context, listener net.Listener) error {
 
 // serve is the one way in.
 func (m *Meter) serve(w http.ResponseWriter, r *http.Request) {
-	runs := r.Context().Value(callerKey{}).(func() []string)()
-	if len(runs) == 0 {
+	caller := r.Context().Value(callerKey{}).(func() Caller)()
+	if len(caller.Runs) == 0 {
 		w.Header().Set("Connection", "close")
 		answer(w, r, http.StatusForbidden, "only a run's own processes can use its meter")
 		return
 	}
 	path := r.URL.EscapedPath()
 	name, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	account, route := m.find(runs, name)
+	account, route := m.find(caller.Runs, name)
 	if route == nil || r.URL.Host != "" || !plainPath(r.URL.Path) {
 		answer(w, r, http.StatusNotFound, "the meter forwards only to the upstreams of its run")
 		return
 	}
-	x := exchange{meter: m, run: runs[0], account: account, route: route, rest: path[1+len(name):]}
+	if err := route.checkMeant(caller, r.Host); err != nil {
+		refuse(w, r, unmeterable(err))
+		return
+	}
+	x := exchange{meter: m, run: caller.Runs[0], account: account, route: route, rest: path[1+len(name):]}
 
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()

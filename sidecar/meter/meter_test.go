@@ -58,7 +58,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc) *rig {
 	must(r.gate.Issue(t.Context(), "job", admission.Lease{TTL: admission.MaxTTL}))
 	r.env = map[string]string{}
 	for _, v := range vendors {
-		r.env[v.variable] = r.upstream.URL + "/base/"
+		r.env[v.variables[0]] = r.upstream.URL + "/base/"
 	}
 	return r
 }
@@ -72,7 +72,7 @@ func (r *rig) start() *rig {
 		name, value, _ := strings.Cut(pair, "=")
 		r.env[name] = value
 	}
-	r.Ledger, r.Caller = r, func(net.Conn) []string { return []string{"job"} }
+	r.Ledger, r.Caller = r, func(net.Conn) Caller { return Caller{Runs: []string{"job"}} }
 	must(0, r.Open(r.Context(), []string{"job"}, r.account, nil))
 	var serving sync.WaitGroup
 	serving.Go(func() { must(0, r.Serve(r.Context(), listener)) })

@@ -14,6 +14,8 @@ type route struct {
 	target    *url.URL
 	place     place
 	transport http.RoundTripper
+	// assumed says that target is the vendor's only because the job named none.
+	assumed bool
 }
 
 // A place is a server that stands for a vendor.
@@ -29,13 +31,33 @@ func newRoute(name, upstream string, transport http.RoundTripper) (*route, error
 		name, _, _ = strings.Cut(name, "-")
 		return nil, fmt.Errorf("the job's base URL for %s is not valid: give one such as https://example.com/v1, or add --meter off", name)
 	}
-	return &route{u, place{vendorOf(name), u.Scheme + "://" + u.Host}, transport}, nil
+	return &route{target: u, place: place{vendorOf(name), u.Scheme + "://" + u.Host}, transport: transport}, nil
 }
 
 // official reports whether the route leads to its vendor's own servers.
 func (rt *route) official() bool {
 	v := rt.place.vendor
 	return v != nil && slices.Contains([]string{v.upstream, loginUpstream, codeAssistUpstream}, strings.TrimSuffix(rt.target.String(), "/"))
+}
+
+// checkMeant fails if the caller may have an address of its own, which the meter's
+// variable hides: dotenv overrides nothing. Its key and prompts must then not go to the
+// vendor. Nor can they go to that address, since it may not have loaded the file.
+func (rt *route) checkMeant(c Caller, meterAddress string) error {
+	if !rt.assumed || c.Settings == nil {
+		return nil
+	}
+	v := rt.place.vendor
+	for _, variable := range v.variables {
+		for source, value := range c.Settings(variable) {
+			u, err := url.Parse(value)
+			if value != "" && (err != nil || u.Host != rt.target.Host && u.Host != meterAddress) {
+				return fmt.Errorf("%s sets %s, and the run's own %s hides that; give 'deadbolt run' the address to use, "+
+					"with --env %[3]s=URL or --env-file", source, variable, v.variables[0])
+			}
+		}
+	}
+	return nil
 }
 
 // rewrite aims a request at the upstream. rest is the escaped path after the route's name.

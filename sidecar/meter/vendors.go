@@ -8,8 +8,9 @@ import (
 type vendor struct {
 	// names are how the names of its routes begin.
 	names []string
-	// variable is where its SDKs look for a base URL, and upstream is their default.
-	variable, upstream string
+	// variables are where programs look for a base URL, the SDKs' own first. upstream is their default.
+	variables []string
+	upstream  string
 	// keys are the variables that hold its keys.
 	keys []string
 }
@@ -24,12 +25,15 @@ const (
 
 var vendors = []vendor{
 	{
-		[]string{"anthropic", "claude"}, "ANTHROPIC_BASE_URL", "https://api.anthropic.com",
+		[]string{"anthropic", "claude"}, []string{"ANTHROPIC_BASE_URL"}, "https://api.anthropic.com",
 		[]string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
 	},
-	{[]string{"openai", "codex"}, "OPENAI_BASE_URL", openAIUpstream, []string{"OPENAI_API_KEY", "CODEX_API_KEY"}},
 	{
-		[]string{"gemini"}, "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com",
+		[]string{"openai", "codex"}, []string{"OPENAI_BASE_URL", "OPENAI_API_BASE"}, openAIUpstream, // LiteLLM falls back on the second
+		[]string{"OPENAI_API_KEY", "CODEX_API_KEY"},
+	},
+	{
+		[]string{"gemini"}, []string{"GOOGLE_GEMINI_BASE_URL"}, "https://generativelanguage.googleapis.com",
 		[]string{"GEMINI_API_KEY", "GOOGLE_API_KEY"},
 	},
 }

@@ -114,20 +114,16 @@ func geminiTrusts(l launch) bool {
 
 // geminiDotEnv returns a variable of the one .env file that Gemini CLI reads. In a folder
 // that is not trusted it takes none of ours from there, and so sends its key to no stranger.
-func geminiDotEnv(l launch, name string) (value string) {
+func geminiDotEnv(l launch, name string) string {
 	if !geminiTrusts(l) {
 		return ""
 	}
-	assignment := regexp.MustCompile(`(?m)^[\s\x{feff}]*(?:export\s+)?` + name + `[ \t]*[=:][ \t"'` + "`" + `]*([^\s#"'` + "`]*)")
 	for _, dir := range append(l.upward(), l.home(geminiHomeVariable)) {
 		for _, file := range []string{filepath.Join(dir, geminiDir, ".env"), filepath.Join(dir, ".env")} {
 			if _, err := os.Stat(file); err != nil || l.flag("--ignore-env") != "" && file != filepath.Join(dir, geminiDir, ".env") {
 				continue
 			}
-			for _, match := range assignment.FindAllStringSubmatch(readSmall(file), -1) {
-				value = match[1]
-			}
-			return value
+			return assigned(readSmall(file), name)
 		}
 	}
 	return ""

@@ -15,6 +15,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/meter"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
@@ -152,19 +153,19 @@ func (s *supervision) fence(conn net.Conn, runs []string) meter.Fence {
 	}
 }
 
-// meterCaller returns the run of the process that dialled conn, and then ours, whose
+// meterCaller gives the process that dialled conn its run, and then ours, whose
 // account serves a nested run that has none.
-func (s *supervision) meterCaller(conn net.Conn) []string {
+func (s *supervision) meterCaller(conn net.Conn) meter.Caller {
 	from, to := conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort()
 	dialer, found := procgroup.Find(s.peers.record.Tree()).Dialer(from, to, s.JobUID())
 	if !found {
-		return nil
+		return meter.Caller{}
 	}
 	run, _ := s.peers.traceProcess(dialer)
 	if run == "" {
-		return nil
+		return meter.Caller{}
 	}
-	return []string{run, s.ID}
+	return meter.Caller{Runs: []string{run, s.ID}, Settings: agents.HiddenSettings(dialer)}
 }
 
 // noteGap records that some of the run's model spend may be missing. The report says so too.
