@@ -1,10 +1,13 @@
 package acceptance_test
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
 )
@@ -123,4 +126,29 @@ func TestHookFolderLosesNothing(t *testing.T) {
 			user.Sh(`cd home/.gemini && ls -A && cat login`).StdoutIs("login\nsettings.json\nfresh\n")
 		})
 	}
+}
+
+// idleClaude passes for Claude Code when it is started as node.
+var idleClaude = harness.NewRole("/@anthropic-ai/claude-code/cli.js", func([]string) int {
+	fmt.Println("up")
+	time.Sleep(time.Minute)
+	return 0
+})
+
+func TestALateLimitOnToolsStopsAnAgentThatHasNoHook(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	agent := w.Play(idleClaude)
+	w.Sh(`ln -s "$1" node`, agent[0]).Exits(0)
+	job := w.Script("job", "./node "+strings.Join(agent[1:], " "))
+	launch := func(id string, flags ...string) *harness.Process {
+		run := w.Start(slices.Concat([]string{"run", "--agent", id}, flags, []string{"--", job})...).Await("up")
+		w.OK("policy", id, "--max-calls", "5")
+		return run
+	}
+	chosen := launch("chosen", "--hooks", "none")
+	launch("late").Wait().Exits(137).StderrHas("ungated", "came after its launch", "--hooks claude")
+	w.OK("kill", "chosen")
+	r := chosen.Wait()
+	r.Check(!strings.Contains(r.Stderr, "ungated"), "a run without hooks was stopped")
 }

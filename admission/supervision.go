@@ -45,6 +45,8 @@ type Standing struct {
 	// ToolsListed is true if the run has a list of tools of its own, as MCP
 	// calls require.
 	ToolsListed bool `json:"tools_listed,omitzero"`
+	// ToolsLimited is true if the run or an ancestor has [Policy.LimitsTools], or a clip.
+	ToolsLimited bool `json:"tools_limited,omitzero"`
 	// Recorded is true if the run or an ancestor has [Policy.Record].
 	Recorded bool `json:"recorded,omitzero"`
 	// Deny and Ask are the rules of the run and its ancestors.
@@ -79,6 +81,7 @@ func (s Supervision) Standing(ctx context.Context, id string) (Standing, error) 
 			if standing.CommandCheck == "" || r.Policy.CommandCheck == policy.CheckKernel {
 				standing.CommandCheck = r.Policy.CommandCheck
 			}
+			standing.ToolsLimited = standing.ToolsLimited || r.Policy.LimitsTools() || len(r.Clips) > 0
 			for _, clip := range r.Clips {
 				if !slices.Contains(standing.Clips, clip.Tool) {
 					standing.Clips = append(standing.Clips, clip.Tool)

@@ -55,6 +55,7 @@ func (c *Config) planHooks(ctx context.Context, p *protocol.Plan) (err error) {
 	limited := p.Enclosing != "" || c.mayHavePolicy(ctx)
 	p.NeedHooks = limited || c.Hooks != ""
 	if !p.NeedHooks && !slices.ContainsFunc(c.Command, func(word string) bool { return agents.Named(word) != "" }) {
+		p.HooksSpared = true
 		return nil
 	}
 	p.Agents, err = agents.NewSetup(p.Exec.Env, c.Dir, limited)

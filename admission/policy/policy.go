@@ -68,6 +68,17 @@ func (p Policy) Rules() (Rules, error) {
 // IsZero reports whether no field is set.
 func (p Policy) IsZero() bool { return reflect.ValueOf(p).IsZero() }
 
+// LimitsTools reports whether p has a limit that binds only the tool calls that
+// reach the gate. A spend cap binds more, and so does a command that the kernel checks.
+func (p Policy) LimitsTools() bool {
+	limited := p.Tools != nil || p.Dest != nil || p.MaxCalls != nil || len(p.Irreversible)+len(p.Prices) > 0
+	if limited || p.CommandCheck != CheckKernel {
+		return limited || len(p.Deny)+len(p.Ask) > 0
+	}
+	rules, err := p.Rules()
+	return err != nil || slices.ContainsFunc(rules, func(r Rule) bool { return !r.IsCommand() })
+}
+
 // Clone returns a copy that shares no memory with p.
 func (p Policy) Clone() Policy { return Policy{}.Replace(p) }
 
@@ -170,14 +181,23 @@ func (p Policy) NeedsApproval(call *Call) bool {
 		return true
 	}
 	return matches(p.Irreversible, call.Tool) || slices.ContainsFunc(p.Irreversible, func(name string) bool {
-		return strings.Contains(name, " ") && matches(strings.Fields(strings.TrimSuffix(name, " *")), call.Tool)
+		return matches(wordsOf(name), call.Tool)
 	})
 }
 
+// wordsOf returns the words of a name that has spaces.
+func wordsOf(name string) []string {
+	if !strings.Contains(name, " ") {
+		return nil
+	}
+	return strings.Fields(strings.TrimSuffix(name, " *"))
+}
+
 // Price returns the highest of the prices that match tool, and whether any does.
+// As in NeedsApproval, each word of a name with spaces counts, unless that would make it free.
 func (p Policy) Price(tool string) (highest Money, priced bool) {
 	for pattern, price := range p.Prices {
-		if Match(pattern, tool) {
+		if Match(pattern, tool) || price > 0 && Matches(wordsOf(pattern), tool) {
 			highest, priced = max(highest, price), true
 		}
 	}

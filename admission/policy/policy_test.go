@@ -39,6 +39,15 @@ func TestPatterns(t *testing.T) {
 	}
 }
 
+func TestAPriceBindsEachWordOfItsName(t *testing.T) {
+	p := policy.Policy{Prices: map[string]policy.Money{"a b": 1, "c d": 0}}
+	for tool, want := range map[string]bool{"a b": true, "b": true, "c d": true, "c": false, "ab": false} {
+		if _, priced := p.Price(tool); priced != want {
+			t.Errorf("%q: priced is %t", tool, priced)
+		}
+	}
+}
+
 func TestMakingAToolFreeWidens(t *testing.T) {
 	free := policy.Policy{Prices: map[string]policy.Money{"pay": 0}}
 	if got := (policy.Policy{}).Widened(free); got != "prices" {

@@ -65,6 +65,8 @@ type Plan struct {
 	// that goes without stops the run.
 	Agents    *agents.Setup
 	NeedHooks bool
+	// HooksSpared says that they go without only because the run has no policy yet.
+	HooksSpared bool
 
 	OnStop        string
 	OnStopTimeout time.Duration

@@ -33,6 +33,8 @@ type hooked struct {
 	told sync.Map
 	// watchers holds the supervisors of nested runs that watch their own trees.
 	watchers sync.Map
+	// limited starts watchLate.
+	limited sync.Once
 }
 
 const syncTimeout = 10 * time.Second
@@ -90,12 +92,7 @@ func (s *supervision) watchAgents(context.Context) error {
 	if !s.NeedHooks && s.Agents.Meter == nil {
 		return nil
 	}
-	s.hooked.watch.Tree = func() *procgroup.Tree {
-		if attempt := s.active.Load(); attempt != nil {
-			return attempt.Tree
-		}
-		return nil
-	}
+	s.hooked.watch.Tree = s.activeTree
 	// This serves an agent that no shim starts.
 	s.hooked.watch.Busy = func() {
 		changed := s.Agents.Changed()
@@ -114,6 +111,27 @@ func (s *supervision) watchAgents(context.Context) error {
 		off.Cause = fmt.Sprintf("a folder that could not be made (%v; XDG_STATE_HOME says where)", s.hooked.missing)
 	}
 	s.stopAgent(err)
+	return nil
+}
+
+// watchLate serves a run that was launched with no hook, and has since been given a
+// limit on tools. Only a stop can hold an agent to that.
+func (s *supervision) watchLate() {
+	watch := agents.Watch{Tree: s.activeTree, Inside: s.watches}
+	err := watch.Run(s.grace)
+	if off, ok := errors.AsType[*agents.OffError](err); ok {
+		detail := off.Host.Title() + " has no hook, since the run's limit on tools came after its launch; " +
+			"launch it with the limit, or with --hooks " + string(off.Host)
+		s.post(event{kind: stopOrdered, end: protocol.Ending{Reason: outcome.Ungated, Detail: detail, Now: true}})
+	} else if err != nil {
+		s.stopAgent(err)
+	}
+}
+
+func (s *supervision) activeTree() *procgroup.Tree {
+	if attempt := s.active.Load(); attempt != nil {
+		return attempt.Tree
+	}
 	return nil
 }
 
@@ -147,7 +165,7 @@ func (s *supervision) watches(process procgroup.Identity) bool {
 // hear takes a hook's sign of life, or a nested supervisor's word that it watches.
 func (s *supervision) hear(conn net.Conn, req protocol.Request) error {
 	peer, err := registry.Peer(conn)
-	if err != nil || s.Agents == nil || !s.watches(peer) {
+	if err != nil || s.Agents == nil && !req.Watching || !s.watches(peer) {
 		return err
 	}
 	if req.Watching {

@@ -22,6 +22,9 @@ func (s *supervision) look(ctx context.Context, answer chan<- error) error {
 	if err == nil {
 		s.post(event{kind: standingRead, standing: standing, answer: answer})
 	}
+	if standing.ToolsLimited && s.HooksSpared {
+		s.hooked.limited.Do(func() { go s.watchLate() })
+	}
 	return err
 }
 
