@@ -15,7 +15,8 @@ import (
 
 var codex = kind{
 	chores: `a apply archive completion debug delete doctor execpolicy features help login logout mcp migrate-nfs-db migrate-rollouts
-		plugin sandbox unarchive update --codex-run-as-apply-patch --codex-run-as-fs-helper --apply-seccomp-then-exec`,
+		plugin sandbox unarchive update --codex-run-as-apply-patch --codex-run-as-fs-helper --codex-run-as-process-setup
+		--apply-seccomp-then-exec`,
 	off:     codexOff,
 	lacks:   codexLacks,
 	working: codexIsWorking,

@@ -3,6 +3,7 @@ package digest
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
@@ -86,8 +87,11 @@ func (s *Story) foreground() []*Step {
 	})
 }
 
-// isAgent goes by the command that people type. Claude Code starts its own file again to search.
-func isAgent(start *Step) bool { return string(agents.Named(start.Tool)) == start.Tool }
+// isAgent goes by the command that people type. Claude Code starts its own file again to search,
+// and Codex for each command.
+func isAgent(start *Step) bool {
+	return string(agents.Named(start.Tool)) == start.Tool && !strings.HasPrefix(start.Subject, "codex --codex-run-as-")
+}
 
 func (s *Step) end() time.Time {
 	return cmp.Or(s.allowed, s.Time).Add(time.Duration(s.Took * float64(time.Second)))

@@ -92,12 +92,17 @@ type teller struct {
 	hooked   map[string]*Step  // by id, the allowed calls that a proxy may see next
 	requests map[string]*Step
 	consumed callKey // the call that is about to be allowed by a grant
-	// leased is the run that was just made. The policy that it was made with is no event.
-	leased string
+	// leased is the last record, if that made a run. The policy of the same commit is no event.
+	leased lease
 	ends   map[string]*Step
 }
 
 type callKey struct{ run, id string }
+
+type lease struct {
+	run string
+	at  time.Time
+}
 
 func newTeller(top string) *teller {
 	return &teller{
@@ -107,7 +112,7 @@ func newTeller(top string) *teller {
 
 func (t *teller) add(e *admission.Entry) {
 	key, leased := callKey{e.Run, e.CallID}, t.leased
-	t.leased = ""
+	t.leased = lease{}
 	switch e.Kind {
 	case evidence.Decision:
 		t.decide(e, key)
@@ -123,7 +128,7 @@ func (t *teller) add(e *admission.Entry) {
 	case evidence.ActionApprove, evidence.RequestDeny:
 		t.answer(e)
 	case evidence.Lease:
-		t.leased, t.begun = e.Run, t.begun || e.Run == t.top
+		t.leased, t.begun = lease{e.Run, e.Time}, t.begun || e.Run == t.top
 		if e.Run != t.top {
 			t.event(e, RunStep, "started")
 		}
@@ -132,7 +137,7 @@ func (t *teller) add(e *admission.Entry) {
 			t.ends[e.Run] = t.event(e, RunStep, "")
 		}
 	case evidence.Policy:
-		if leased != e.Run {
+		if leased.run != e.Run || !leased.at.Equal(e.Time) {
 			t.event(e, EventStep, "was given").Policy = &e.Fields.Policy
 		}
 	default:

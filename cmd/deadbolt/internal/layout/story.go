@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/digest"
 )
 
@@ -185,8 +187,11 @@ func storyFoot(s *digest.Story, all bool) (lines []string) {
 	case len(s.Steps) == 0:
 		lines = append(lines, "No call reached the gate.")
 	}
+	seesStarts := func(p digest.RunPolicy) bool { return p.Policy.CommandCheck == policy.CheckKernel }
 	if !s.Recorded {
 		lines = append(lines, "To see each call's command, file and outcome, start a run with --record.")
+	} else if len(s.Programs) == 0 && !slices.ContainsFunc(s.Policies, seesStarts) {
+		lines = append(lines, "To see the programs that it starts too, add --command-check kernel (on Linux).")
 	}
 	return lines
 }

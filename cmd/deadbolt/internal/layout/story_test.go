@@ -167,6 +167,7 @@ NEEDS ATTENTION
                       run nightly lists send as irreversible, and no approval is held
 02:01:11              nightly was paused
 
+To see the programs that it starts too, add --command-check kernel (on Linux).
 --all shows every step in full.
 `
 	if got := n.show(100, 40); got != want {
@@ -253,11 +254,13 @@ func TestStoryListsAScriptsProgramsAndCountsAnAgents(t *testing.T) {
 	start(0, "git", "pull")
 	start(0, "claude", "-p", "fix it")
 	start(0, "rg", "--files")
+	n.bash("ls", 0)
+	start(0, "codex", "--codex-run-as-process-setup", "--files")
 	n.bash("make", 0)
 	start(time.Second/2, "cc", "main.c") // which is recorded after the call's result
 	start(0, "git", "commit", "-m", "one\ntwo")
 	screen := n.show(100, 40)
-	n.wants(screen, "Programs  git ×2, cc, claude, rg", "start  git pull", "claude -p 'fix it'", "Bash   make", "git commit")
+	n.wants(screen, "Programs  git ×2, cc, claude, codex, rg", "start  git pull", "claude -p 'fix it'", "Bash   make", "git commit")
 	if strings.Contains(screen, "--files") || strings.Contains(screen, "main.c") {
 		t.Errorf("the agent's own programs are listed:\n%s", screen)
 	}
