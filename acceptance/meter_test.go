@@ -158,8 +158,30 @@ func TestMeterIsOnOnlyWhereAsked(t *testing.T) {
 
 	late := w.Start("run", "--agent", "late", "--", "sh", "-c", "echo up; exec sleep 60").Await("up")
 	w.OK("policy", "late", "--spend-cap", "5").StderrHas("does not count the model tokens of late")
+	s := serveGate(t, w, "gate.sock")
+	gateWant(t, "over HTTP", s.post("/policy", `{"agent_id":"late","spend_cap":4}`), `200 {"models_not_metered":["late"],"ok":true}`)
+	w.Run("policy", "late", "--offline-tools", "read").Exits(2).StderrHas("limits nothing")
 	w.OK("kill", "late")
 	late.Wait()
+	w.OK("show", "late").StdoutHas("was given --spend-cap 5")
+}
+
+// dotenv overrides no variable, so the meter's would send a gateway's key to the vendor.
+func TestMeterHidesNoAddressOfAProgramsOwn(t *testing.T) {
+	mock := &model.Mock{Usage: dimeReply}
+	w, ask := meterWorld(t, mock)
+	w.Mkdir("app/src")
+	run := func(flags, script string) harness.Result { // the mock is the proxy too, so nothing leaves this machine
+		return w.Sh(`echo "ANTHROPIC_BASE_URL=$ANTHROPIC_BASE_URL" >app/.env
+export https_proxy=$ANTHROPIC_BASE_URL no_proxy= NO_PROXY=; unset ANTHROPIC_BASE_URL
+deadbolt run --spend-cap 5 `+flags+` -- sh -c "$1"`, script).Exits(0)
+	}
+	run("", "cd app/src; "+ask+" 1 1").StdoutHas("402 ", "app/.env sets ANTHROPIC_BASE_URL", "--env-file")
+	run("", ask+" 1 1 app/src/main.py").StdoutHas("402 ")
+	run("", ask+" 1 1 --env-file=app/.env").StdoutHas("402 ")
+	run("", `ANTHROPIC_BASE_URL=$OPENAI_BASE_URL OPENAI_API_BASE=http://127.0.0.1:1 `+ask+" 1 1").StdoutHas("environment sets OPENAI_API_BASE")
+	run("", ask+" 1 1").StdoutHas("502 ", "api.anthropic.com failed: the HTTP proxy refused")
+	run("--env-file app/.env", "cd app; "+ask+" 1 1").StdoutIs("answered\n")
 }
 
 func TestMeterChargesNestedRunsOnce(t *testing.T) {

@@ -79,6 +79,22 @@ func (o Operator) BillsOf(ctx context.Context, ids []string) (map[string]Bill, e
 	return bills, err
 }
 
+// Unmetered returns the live, supervised runs at or under id whose model requests no
+// cap counts. A running job cannot be pointed at a meter.
+func (o Operator) Unmetered(ctx context.Context, id string) (ids []string, err error) {
+	runs, err := o.gate.Runs(ctx, Filter{Live: true, Under: id})
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range runs {
+		if run.Live() && run.Owner != nil {
+			ids = append(ids, run.ID)
+		}
+	}
+	bills, err := o.BillsOf(ctx, ids)
+	return slices.DeleteFunc(ids, func(id string) bool { return bills[id].Metered }), err
+}
+
 // SetMetered records that a meter counts the run's model requests. A gap, unless
 // empty, says what goes round it all the same; the first one is kept.
 func (s Supervision) SetMetered(ctx context.Context, id, gap string) error {

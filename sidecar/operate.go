@@ -99,7 +99,15 @@ func (s *Server) servePolicy(ctx context.Context, r *request) reply {
 	if err := cmp.Or(decodeStrict(r.body, &body), require("agent_id", body.Run)); err != nil {
 		return refusalOfMoney(err)
 	}
-	return outcome(s.Gate.SetPolicy(ctx, body.Run.value, body.Policy))
+	err := s.Gate.SetPolicy(ctx, body.Run.value, body.Policy)
+	if err != nil || body.SpendCap == nil {
+		return outcome(err)
+	}
+	unmetered, err := s.Gate.Operator().Unmetered(ctx, body.Run.value)
+	if err != nil || len(unmetered) == 0 {
+		return outcome(err)
+	}
+	return success(map[string]any{"ok": true, "models_not_metered": unmetered})
 }
 
 // refusalOfMoney answers a body that could not be decoded. A wrong type is a

@@ -25,8 +25,8 @@ func (c *Config) pointOutRules(env []string) {
 	}
 	known := slices.Concat(agents.KnownTools(), c.Policy.Tools, strings.Fields(c.Tool))
 	known = slices.DeleteFunc(known, func(tool string) bool { return tool == "*" })
-	for _, rule := range rules {
-		if !rule.NamesTool(known) && !admission.OnPath(rule, path) {
+	for _, rule := range rules { // a script in the working folder is as good as one on PATH
+		if !rule.NamesTool(known) && !admission.OnPath(rule, path+":"+c.Dir) {
 			c.Notice(fmt.Sprintf("the rule '%s' may be misspelt: %s is neither a known tool nor a program on PATH%s",
 				rule, rule.Name(), policy.SuggestTool(rule.Name(), known)))
 		}

@@ -41,6 +41,11 @@ With no flags, show the run's limits and those of its ancestors.`,
 		if p.IsZero() && (*asJSON || !anyFlagGiven(cmd)) {
 			return showPolicy(cmd, gate, id)
 		}
+		if len(p.OfflineTools) > 0 && p.Dest == nil && !cmd.Flags().Changed("agent") { // those scripts may set the two in either order
+			if run, err := gate.Run(cmd.Context(), id); err == nil && run.Policy.Dest == nil {
+				return usagef("--offline-tools limits nothing while run %s has no --dest; to allow no destination, add --dest ''", id)
+			}
+		}
 		set := func(ctx context.Context, id string) error {
 			err := gate.SetPolicy(ctx, id, p)
 			if err == nil && p.SpendCap != nil {
