@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/acceptance/internal/harness"
-	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 )
 
 // grantByACL gives a user every right in a folder, by a list of that kind: access or default.
@@ -81,22 +80,12 @@ func (r rig) withPrivateTmp(script string) harness.Result {
 		`+script).Wait()
 }
 
+// No other folder stands in: /dev/shm is open to every confined job.
 func TestAReadOnlyTmp(t *testing.T) {
 	under(t, rootSettings[1:2], func(_ *testing.T, r rig) {
-		script := `mount -o remount,ro /tmp || exit
-			deadbolt doctor | grep 'runtime folder'
-			deadbolt run --tools read --on-stop 'echo cleaned' -- deadbolt run -- deadbolt admit read 2>&1
-			deadbolt run --detach --agent job -- sleep 120
-			DEADBOLT_EVENTS=$PWD deadbolt kill job 2>&1 # with a store that cannot be opened
-			`
-		want := []string{"/dev/shm/deadbolt-0: ok", "cleaned", "stopped 1 process; confirmed"}
-		if _, err := confine.Available(); err == nil {
-			script += `mkdir work; deadbolt run --confine --cwd work -- sh -c 'echo >/dev/shm/deadbolt-0/x.run || deadbolt run -- echo sealed'
-				`
-			want = append(want, "sealed")
-		}
-		script += `mount -o remount,ro /dev/shm; deadbolt doctor; deadbolt run -- echo started; echo "status $?"`
-		r.withPrivateTmp(script).StdoutHas(want...).StdoutHas("UNUSABLE", "--tmpfs /tmp", "status 125").StderrHas("--tmpfs /tmp")
+		r.withPrivateTmp(`mount -o remount,ro /tmp || exit
+			deadbolt doctor; deadbolt run -- echo started; echo "status $? [$(ls /dev/shm)]"`).
+			StdoutHas("UNUSABLE", "--tmpfs /tmp", "status 125 []").StderrHas("--tmpfs /tmp")
 	})
 }
 

@@ -123,7 +123,7 @@ func (s *Sidecar) Client() *sidecar.Client {
 func (p *Plan) Entry(supervisor procgroup.Identity) registry.Entry {
 	e := registry.Entry{
 		Store: p.StoreKey, Shared: p.Shared, Host: registry.Host(), Run: p.ID, Name: p.Name, Labels: p.Labels,
-		Attached: p.Attach, OnStop: p.OnStop != "", Lent: p.Exec.User != nil, Spare: registry.UsesSpare(),
+		Attached: p.Attach, OnStop: p.OnStop != "", Lent: p.Exec.User != nil,
 		Grace: p.Grace.Milliseconds(), Guard: p.Guard, Supervisor: supervisor,
 		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{supervisor}},
 	}

@@ -33,11 +33,7 @@ func Candidates() ([]Candidate, error) {
 			found = append(found, c)
 		}
 	}
-	var folders []folder
-	for _, r := range roots() {
-		folders = append(folders, r.private(), r.lent())
-	}
-	folders = slices.DeleteFunc(folders, func(f folder) bool { return f.check() != nil })
+	folders := slices.DeleteFunc([]folder{private(), lent()}, func(f folder) bool { return f.check() != nil })
 
 	var child procgroup.Identity
 	for ancestor := range Lineage(me) {
@@ -91,10 +87,8 @@ func CommandOf(supervisor procgroup.Identity) procgroup.Identity {
 }
 
 func isGateSocket(path string) bool {
-	return slices.ContainsFunc([]root{usualRoot, spareRoot}, func(r root) bool {
-		matches, _ := filepath.Match(string(r)+"/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
-		return matches
-	})
+	matches, _ := filepath.Match("/tmp/deadbolt-[0-9]*/*-*-*-*"+gateSuffix, path) // the pattern is sound
+	return matches
 }
 
 // isHelper reports whether a process is deadbolt, run again under that name.

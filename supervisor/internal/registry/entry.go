@@ -38,8 +38,6 @@ type Entry struct {
 	Attached bool `json:"attached,omitzero"`
 	// Lent is set if the sockets are in the folder for other users.
 	Lent bool `json:"lent,omitzero"`
-	// Spare is set if its files are under the spare root.
-	Spare bool `json:"spare,omitzero"`
 	// OnStop is set if the run has a command to run after its stop.
 	OnStop bool               `json:"on_stop,omitzero"`
 	Grace  int64              `json:"grace_ms"`
@@ -106,7 +104,7 @@ func Decode(data []byte) (e Entry, err error) {
 const entrySuffix = ".run"
 
 func (e Entry) path() string {
-	return filepath.Join(e.root().private().path, e.Store+"."+e.Supervisor.String()+entrySuffix)
+	return filepath.Join(private().path, e.Store+"."+e.Supervisor.String()+entrySuffix)
 }
 
 // GracePeriod returns how long the tree has between SIGTERM and SIGKILL.
@@ -116,7 +114,7 @@ func (e Entry) GracePeriod() time.Duration { return time.Duration(e.Grace) * tim
 // where a rename would. The entry ends at the first newline.
 func (e Entry) Save() error {
 	line, err := e.Encode()
-	if err := cmp.Or(err, e.root().private().make()); err != nil {
+	if err := cmp.Or(err, private().make()); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(e.path(), os.O_WRONLY|os.O_CREATE, 0o600)
@@ -196,14 +194,7 @@ func isFree(pid int) bool {
 }
 
 func list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
-	for _, r := range roots() {
-		moreOpen, moreClosed, rootErr := r.private().list(store, wanted)
-		open, closed, err = append(open, moreOpen...), append(closed, moreClosed...), errors.Join(err, rootErr)
-	}
-	return open, closed, err
-}
-
-func (f folder) list(store string, wanted func(supervisor int) bool) (open, closed []Entry, err error) {
+	f := private()
 	if err := f.check(); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	} else if err != nil {

@@ -3,7 +3,8 @@
 //
 // The folder's path is fixed. It depends on no store, so that a stop works when
 // the store does not, and on no variable, because agents strip the environment
-// of the tools that they start.
+// of the tools that they start. It has no fallback, because every confined job
+// must have been kept out of it, and they all write to /dev/shm.
 //
 // Its files are a convenience, and their absence proves nothing. A supervisor
 // makes them again, and is found and reached without them.
@@ -16,10 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // A folder is trusted only if it has exactly this owner and mode.
@@ -29,52 +27,17 @@ type folder struct {
 	mode  fs.FileMode
 }
 
-// A root is where the folders are.
-type root string
-
-// The spare root is for a host whose /tmp cannot be written to, such as a container with a
-// read-only root. Nothing is read from it elsewhere, since a confined job may write there.
-const usualRoot, spareRoot root = "/tmp", "/dev/shm"
-
-// UsesSpare reports whether this process's runs are entered under the spare root.
-var UsesSpare = sync.OnceValue(func() bool {
-	writable := func(path string) bool { return unix.Access(path, unix.W_OK) == nil }
-	return !writable(string(usualRoot)) && !writable(usualRoot.private().path) && writable(string(spareRoot))
-})
-
-// roots returns those in which this process looks.
-func roots() []root {
-	if UsesSpare() {
-		return []root{usualRoot, spareRoot}
-	}
-	return []root{usualRoot}
-}
-
-func (e Entry) root() root {
-	if e.Spare && UsesSpare() {
-		return spareRoot
-	}
-	return usualRoot
-}
-
 // private is this user's folder.
-func (r root) private() folder { return r.folderOf(os.Geteuid()) }
+func private() folder { return folderOf(os.Geteuid()) }
 
-func (r root) folderOf(uid int) folder {
-	return folder{string(r) + "/deadbolt-" + strconv.Itoa(uid), uid, 0o700}
-}
+func folderOf(uid int) folder { return folder{"/tmp/deadbolt-" + strconv.Itoa(uid), uid, 0o700} }
 
 // lent holds the sockets of the runs that root starts as other users. Each
 // socket is open to its one user.
-func (r root) lent() folder { return folder{string(r) + "/deadbolt-0-users", 0, 0o711} }
+func lent() folder { return folder{"/tmp/deadbolt-0-users", 0, 0o711} }
 
 // Folders returns those that a job of the given user must not change.
-func Folders(uid int) (paths []string) {
-	for _, r := range roots() {
-		paths = append(paths, r.private().path, r.folderOf(uid).path, r.lent().path)
-	}
-	return paths
-}
+func Folders(uid int) []string { return []string{private().path, folderOf(uid).path, lent().path} }
 
 // explain adds the remedy to a failure to write in a folder.
 func (f folder) explain(err error) error {
@@ -93,7 +56,7 @@ func (f folder) explain(err error) error {
 
 // Path returns this user's folder, making it if need be.
 func Path() (string, error) {
-	f := Entry{Spare: true}.root().private()
+	f := private()
 	return f.path, f.explain(f.make())
 }
 

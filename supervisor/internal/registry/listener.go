@@ -32,7 +32,7 @@ type accepted struct {
 func newListener(path string, uid int, supervisor procgroup.Identity) *listener {
 	l := &listener{path: path, uid: uid, supervisor: supervisor, accepted: make(chan accepted), closed: make(chan struct{})}
 	if address, ok := abstractAddress(path); ok {
-		// Another user may have taken the address. Dial notices that, and uses the file.
+		// Another process may have taken the address. Dial notices that, and uses the file.
 		if abstract, err := net.Listen("unix", address); err == nil {
 			l.abstract = abstract
 			go l.acceptFrom(abstract, l.permits)

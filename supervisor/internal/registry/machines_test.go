@@ -15,7 +15,7 @@ func ownEntry(t *testing.T) Entry {
 	if err != nil {
 		t.Fatal(err)
 	}
-	e := Entry{Store: rand.Text(), Run: "job", Shared: true, Host: "before-" + Host(), Supervisor: me, Spare: UsesSpare()}
+	e := Entry{Store: rand.Text(), Run: "job", Shared: true, Host: "before-" + Host(), Supervisor: me}
 	t.Cleanup(e.Remove)
 	return e
 }

@@ -45,11 +45,11 @@ func Publish(e Entry, uid int, withGate bool) (*Record, error) {
 	}
 	if err := r.makeFiles(); err != nil {
 		e.Remove()
-		return nil, e.root().private().explain(err) // the supervisor is about to exit
+		return nil, private().explain(err) // the supervisor is about to exit
 	}
 	r.repairs = time.AfterFunc(RepairInterval, r.repair)
 	if rand.N(sweepOneIn) == 0 {
-		go e.root().private().sweep(time.Now().Add(-staleAfter))
+		go private().sweep(time.Now().Add(-staleAfter))
 	}
 	return r, nil
 }
@@ -117,14 +117,14 @@ func (r *Record) intact() bool {
 
 // makeFiles writes the entry last, so that whoever reads it finds the sockets.
 func (r *Record) makeFiles() error {
-	pinned, err := r.entry.root().private().pin()
+	pinned, err := private().pin()
 	if err != nil {
 		return err
 	}
 	r.pinned.Close()
 	r.pinned = pinned
 	if r.entry.Lent {
-		if err := r.entry.root().lent().make(); err != nil {
+		if err := lent().make(); err != nil {
 			return err
 		}
 	}

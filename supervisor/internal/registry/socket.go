@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
@@ -23,9 +24,9 @@ const (
 )
 
 func (e Entry) socket(of procgroup.Identity, suffix string) string {
-	folder := e.root().private()
+	folder := private()
 	if e.Lent {
-		folder = e.root().lent()
+		folder = lent()
 	}
 	return filepath.Join(folder.path, of.String()+suffix)
 }
@@ -73,14 +74,18 @@ func Dial(ctx context.Context, socket string) (net.Conn, error) {
 	return sidecar.Dial(ctx, "unix", socket)
 }
 
-// isSupervisor checks who listens at an abstract address, as any user could.
+// isSupervisor checks who listens at an abstract address, as anyone could. That it is
+// this user proves little, since a confined job is too, so that counts only for a
+// process that another PID namespace keeps us from knowing, and only without the file.
 func isSupervisor(conn net.Conn, socket string) bool {
-	uid, err := PeerUser(conn)
-	if err == nil && trusted(uid) {
+	peer, err := Peer(conn)
+	if err == nil && strings.HasPrefix(filepath.Base(socket), peer.String()+".") {
 		return true
 	}
-	peer, err := Peer(conn)
-	return err == nil && strings.HasPrefix(filepath.Base(socket), peer.String()+".")
+	me, _ := procgroup.Self() // if that fails, no namespace is ours
+	inSight := strings.Contains(filepath.Base(socket), fmt.Sprintf("-%x-%.8s.", me.Namespace, me.Boot))
+	uid, err := PeerUser(conn)
+	return err == nil && trusted(uid) && !inSight && !exists(socket)
 }
 
 func trusted(uid int) bool { return uid == 0 || uid == os.Geteuid() }

@@ -62,7 +62,7 @@ func TestSweepTakesOnlyOldEntriesThatLeadToNoProcess(t *testing.T) {
 				must(t, os.Chtimes(e.path(), longAgo, longAgo))
 			}
 
-			usualRoot.private().sweep(longAgo.Add(time.Second))
+			private().sweep(longAgo.Add(time.Second))
 			for _, path := range []string{e.path(), e.GateSocket(), e.socket(e.Guard, gateSuffix)} {
 				if _, err := os.Lstat(path); (err != nil) != (tc.name == "stale") {
 					t.Errorf("%s: %v", path, err)

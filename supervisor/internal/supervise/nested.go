@@ -73,7 +73,6 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 	}
 	inner := registry.Entry{
 		Store: s.StoreKey, Shared: s.Shared, Host: s.peers.self.Host, Run: claim.ID, Name: claim.Name,
-		Spare: s.peers.self.Spare,
 		Grace: told.Grace, OnStop: told.OnStop, Limits: told.Limits, Supervisor: peer, Guard: within[0], Within: within,
 		Tree: procgroup.Handle{Containment: procgroup.Group, Keepers: []procgroup.Identity{peer}},
 	}
