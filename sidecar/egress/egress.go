@@ -20,7 +20,8 @@ import (
 	"time"
 )
 
-// MaxOpen is how many requests and tunnels a proxy carries at once.
+// MaxOpen is how many requests and tunnels a proxy carries at once. As many
+// connections again may be open without one, since each takes a descriptor of the supervisor's.
 const MaxOpen = 1024
 
 // A Client is the process at the other end of a connection to the proxy.
@@ -62,12 +63,20 @@ type clientKey struct{}
 
 // Serve answers until ctx ends, which closes the listener and every connection.
 func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
+	var connections atomic.Int64 // that are not tunnels
 	server := &http.Server{
 		Handler: http.HandlerFunc(p.serve), ErrorLog: quiet, MaxHeaderBytes: 256 << 10,
 		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: func(connCtx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(connCtx, clientKey{}, visit{p.Identify(conn), ctx})
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateClosed || state == http.StateHijacked {
+				connections.Add(-1)
+			} else if state == http.StateNew && connections.Add(1) > 2*MaxOpen {
+				conn.Close()
+			}
 		},
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()

@@ -171,12 +171,23 @@ func TestTheUsersOwnProxyCarriesWhatIsAdmitted(t *testing.T) {
 	expect(t, dial(t, through("socks5", "a.test", "127.0.0.1"), connect), " 502 ", "http:// or https://")
 }
 
+func TestConnectionsThatAskNothingAreLimitedToo(t *testing.T) {
+	t.Parallel()
+	proxy := start(t.Context(), t, &Proxy{}, nil)
+	for range 2 * MaxOpen {
+		dial(t, proxy, "")
+	}
+	if answer, _ := io.ReadAll(dial(t, proxy, "GET / HTTP/1.0\n\n")); len(answer) > 0 {
+		t.Errorf("one more was served: %s", answer)
+	}
+}
+
 func TestInternalAddresses(t *testing.T) {
 	t.Parallel()
 	for want, addresses := range map[bool]string{
 		true: "127.0.0.2 ::1 0.0.0.0 0.1.2.3 :: 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 " +
-			"fe80::1 fd00::1 100.64.0.1 224.0.0.1 64:ff9b::a00:1",
-		false: "203.0.113.1 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::cb00:7101",
+			"fe80::1 fd00::1 100.64.0.1 224.0.0.1 240.0.0.1 64:ff9b::a00:1 ::a00:1 ::ffff:0:a00:1 2002:a00:1:: 2001::1",
+		false: "203.0.113.1 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::cb00:7101 2002:cb00:7101::",
 	} {
 		for address := range strings.FieldsSeq(addresses) {
 			if internal(netip.MustParseAddr(address)) != want {

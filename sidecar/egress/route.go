@@ -100,10 +100,16 @@ func (r route) check(ctx context.Context, address netip.Addr) error {
 // internal reports whether an address belongs to this machine or to a network that it is in.
 func internal(address netip.Addr) bool {
 	in := func(prefix string) bool { return netip.MustParsePrefix(prefix).Contains(address) }
-	if in("64:ff9b::/96") { // NAT64 leads to the IPv4 address at its end
+	switch {
+	case in("64:ff9b::/96"): // NAT64 leads to the IPv4 address at its end
 		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+	case in("2002::/16"): // and 6to4 to the one after its prefix
+		address = netip.AddrFrom4([4]byte(address.AsSlice()[2:]))
 	}
-	// Carriers and overlay networks use the second, and clouds keep metadata services in it and in the next two.
-	others := []string{"0.0.0.0/8", "100.64.0.0/10", "192.0.0.0/24", "168.63.129.16/32", "64:ff9b:1::/48", "fec0::/10"}
+	others := []string{
+		"0.0.0.0/8", "100.64.0.0/10", "240.0.0.0/4", "fec0::/10", // the networks of carriers, overlays and sites
+		"192.0.0.0/24", "168.63.129.16/32", // the metadata services of clouds
+		"::/8", "2001::/32", // other forms that carry an IPv4 address
+	}
 	return !address.IsGlobalUnicast() || address.IsPrivate() || slices.ContainsFunc(others, in)
 }
