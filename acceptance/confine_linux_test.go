@@ -146,6 +146,17 @@ var chores = harness.NewRole("chores", func([]string) int {
 		}
 	}
 
+	// Some kernels let these signal a process group past Landlock. A process may still own its descriptors.
+	control := func(command, argument int) error {
+		_, err := unix.FcntlInt(file.Fd(), command, argument)
+		return err
+	}
+	err = errors.Join(err, control(unix.F_SETOWN, os.Getpid()), fails(control(unix.F_SETOWN, -unix.Getpgrp()), unix.EPERM),
+		fails(control(unix.F_SETSIG, int(unix.SIGURG)), unix.EPERM), fails(control(unix.F_SETOWN_EX, 0), unix.EPERM))
+	for _, request := range []uint{unix.SIOCSPGRP, unix.FS_IOC_REMOVE_ENCRYPTION_KEY} {
+		err = errors.Join(err, fails(unix.IoctlSetInt(int(file.Fd()), request, 0), unix.EPERM))
+	}
+
 	segment, getErr := unix.SysvShmGet(unix.IPC_PRIVATE, 4096, 0o600)
 	_, attachErr := unix.SysvShmAttach(segment, 0, 0)
 	_, removal := unix.SysvShmCtl(segment, unix.IPC_RMID, nil)

@@ -89,6 +89,14 @@ func TestAKillClosesTunnelsBeforeTheGraceAndStrangersGetNone(t *testing.T) {
 	run.Wait().Exits(exitStopped).StdoutHas("closed")
 }
 
+func TestAStrangerGainsNothingByAPortThatTheJobHad(t *testing.T) {
+	r := newNetworkRig(t, harness.Unprivileged)
+	r.Start(r.confined("--dest 127.0.0.1", `echo $DEADBOLT_PROXY >proxy; `+r.call("visit", "0")+" >visited; sleep 60")...)
+	port, status, _ := strings.Cut(r.Await("work/visited"), " ")
+	stranger := r.Sh("DEADBOLT_PROXY=" + r.Await("work/proxy") + " " + r.call("visit", port))
+	stranger.StdoutIs(port+" 403\n").Check(status == "400", "the job itself got %s", status)
+}
+
 func TestAKillOfANestedRunClosesItsTunnels(t *testing.T) {
 	r := newNetworkRig(t, harness.Unprivileged)
 	script := "deadbolt run --agent inner --grace 1h -- " + r.call("tunnel", r.address) + "; echo outer goes on"
@@ -159,4 +167,7 @@ func TestWriteGrantsASocketButNotAFolderOfThem(t *testing.T) {
 	}
 	// Root's job has no capability that would open another user's socket.
 	r.OK(r.confined("--write "+path, r.call("unix", path))...).StdoutIs("EACCES\n")
+	// Nor does a job learn through the supervisor what a folder holds that it may not enter.
+	r.Sh("mkdir -m 700 closed").Exits(0)
+	r.OK(r.confined("--user nobody", r.call("unix", r.Path("closed", "missing")))...).StdoutIs("EACCES\n")
 }

@@ -8,11 +8,13 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 	"unsafe"
@@ -50,6 +52,8 @@ func callNetwork(verb, address string) (string, error) {
 	case "listen": // until the process ends
 		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 		return "listening", errors.Join(err, unix.Bind(fd, &unix.SockaddrUnix{Name: address}), unix.Listen(fd, 9))
+	case "visit":
+		return visitProxy(netip.MustParseAddrPort(proxy), address)
 	case "sh":
 		output, err := exec.Command("sh", address).Output()
 		return strings.TrimSpace(string(output)), err
@@ -70,6 +74,27 @@ func callNetwork(verb, address string) (string, error) {
 		return "", err
 	}
 	return "connected", conn.Close()
+}
+
+// visitProxy sends a bad request from a port, which is free again at once, and returns that
+// port and the status. It asks twice to connect, as many programs do to learn the outcome.
+func visitProxy(proxy netip.AddrPort, port string) (string, error) {
+	number, _ := strconv.Atoi(port)
+	to, status := &unix.SockaddrInet4{Addr: proxy.Addr().As4(), Port: int(proxy.Port())}, make([]byte, len("HTTP/1.0 200"))
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+	err = errors.Join(err, unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}),
+		unix.Bind(fd, &unix.SockaddrInet4{Addr: to.Addr, Port: number}))
+	from, nameErr := unix.Getsockname(fd)
+	if err := errors.Join(err, nameErr); err != nil {
+		return "", err
+	}
+	socket := os.NewFile(uintptr(fd), "socket")
+	defer socket.Close()
+	_ = unix.Connect(fd, to) // the answer tells
+	_, _ = socket.WriteString("GET / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n")
+	_, err = io.ReadFull(socket, status)
+	_ = unix.Connect(fd, to)
+	return fmt.Sprintf("%d %s", from.(*unix.SockaddrInet4).Port, status[9:]), err
 }
 
 // ownSockets uses its own sockets in each way that the supervisor has to carry out, and prints what fails.

@@ -34,6 +34,10 @@ func (f Filter) compile() program {
 	// A tracer skips a call by giving it the number -1.
 	p = append(p, load(numberAt), jumpIf(math.MaxUint32, 2, 0),
 		unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: foreignBit, Jf: 1}, give(other))
+	if f.Newest != 0 {
+		p = append(p, jumpIf(math.MaxUint32, 2, 0),
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K, K: f.Newest, Jf: 1}, give(Fail(unix.ENOSYS)))
+	}
 	if f.Notifies() {
 		// The kernel refuses a second listener only while ours is open. Afterwards, one could answer in its place.
 		second := []Test{Is(0, unix.SECCOMP_SET_MODE_FILTER), HasAny(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)}

@@ -41,6 +41,23 @@ var callers = map[string]func(){
 		fmt.Println(call(11, 0), <-first)
 	},
 	"orphaned": func() { fmt.Println(call(10, 0), call(10, 0)) },
+	"newer": func() {
+		_, _, older := unix.Syscall(unix.SYS_PIDFD_GETFD, 999, 0, 0)
+		_, _, newer := unix.Syscall6(unix.SYS_FACCESSAT2, 0, 0, 0, 0, 0, 0)
+		fmt.Println(unix.ErrnoName(older), unix.ErrnoName(newer))
+	},
+	"deaf": func() {
+		var pipe [2]int
+		_ = unix.Pipe(pipe[:]) // else its use fails
+		size, _ := unix.FcntlInt(uintptr(pipe[1]), unix.F_GETPIPE_SZ, 0)
+		_, _ = unix.Write(pipe[1], make([]byte, size))
+		_ = unix.Dup3(pipe[1], 2, 0)
+		answer := call(10, 0)
+		unix.Close(2)
+		unix.Close(pipe[1])
+		heard, _ := io.ReadAll(os.NewFile(uintptr(pipe[0]), "pipe"))
+		fmt.Println(answer, len(heard)-size)
+	},
 	"x32": func() {
 		_, _, _ = unix.Syscall(0x40000000|probe, 10, 0, 0)
 		fmt.Println("survived")
@@ -57,7 +74,12 @@ func init() {
 // run returns what a caller prints under the rules.
 func run(ctx context.Context, t *testing.T, caller string, handler confine.Handler, rules ...confine.Rule) string {
 	t.Helper()
-	step := launch.Step{Filter: confine.Filter{Rules: rules}}
+	return runUnder(ctx, t, caller, handler, confine.Filter{Rules: rules})
+}
+
+func runUnder(ctx context.Context, t *testing.T, caller string, handler confine.Handler, filter confine.Filter) string {
+	t.Helper()
+	step := launch.Step{Filter: filter}
 	if handler != nil {
 		server, err := confine.NewServer(map[int]confine.Handler{probe: handler})
 		if err != nil {
@@ -106,6 +128,12 @@ func TestFirstRuleWhoseTestsPassDecides(t *testing.T) {
 func TestAnotherABIIsKilled(t *testing.T) {
 	t.Parallel()
 	expect(t, run(t.Context(), t, "x32", nil, confine.Rule{Syscall: probe, Then: confine.Fail(unix.EXDEV)}), "")
+}
+
+func TestACallNewerThanTheFilterIsAbsent(t *testing.T) {
+	t.Parallel()
+	filter := confine.Filter{Rules: []confine.Rule{{Syscall: probe, Then: confine.Allow}}, Newest: unix.SYS_PIDFD_GETFD}
+	expect(t, runUnder(t.Context(), t, "newer", nil, filter), "EBADF ENOSYS")
 }
 
 func TestHandlerReadsCopiesAndAnswers(t *testing.T) {
@@ -157,4 +185,9 @@ func TestCallsFailOnceTheServerIsGone(t *testing.T) {
 	if got != "EPERM ENOSYS" && got != "EPERM EPERM" { // the second may come before the listener is closed
 		t.Errorf("got %q, want two failures", got)
 	}
+}
+
+func TestTellLeavesNoWriteWaitingOnAFullPipe(t *testing.T) {
+	t.Parallel()
+	expect(t, run(t.Context(), t, "deaf", func(r *confine.Request) { _ = r.Tell("why") }, notify), "EPERM 0")
 }

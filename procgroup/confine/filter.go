@@ -27,6 +27,9 @@ type Filter struct {
 	// interrupts a call that a handler has received. It is for handlers that act in
 	// the caller's stead, and would act twice if the call were restarted.
 	Uninterrupted bool
+	// Newest, if set, is the last system call that the rules were written for. Later
+	// ones fail with ENOSYS, since any may be a new way to do what a rule forbids.
+	Newest uint32
 }
 
 // A Rule gives the action for a system call whose arguments pass every test.

@@ -69,7 +69,7 @@ func (s *Spec) Enter(filter Filter) (Filter, error) {
 	if err != nil {
 		return filter, fmt.Errorf("confine with Landlock: %w", err)
 	}
-	filter.Rules = append(barredCalls(), filter.Rules...)
+	filter.Rules, filter.Newest = append(barredCalls(), filter.Rules...), newestCall
 	return filter, nil
 }
 

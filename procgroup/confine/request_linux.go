@@ -74,7 +74,8 @@ func (l *listener) newRequest(n notification) *Request {
 // Valid reports whether the caller still waits.
 func (r *Request) Valid() bool {
 	id := r.id
-	return r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id)) == nil
+	_, err := r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&id))
+	return err == nil
 }
 
 // Hold lets other calls be handled while this one waits. Call it once, before
@@ -114,7 +115,7 @@ func (r *Request) Fail(errno syscall.Errno) error { return r.answer(response{err
 
 func (r *Request) answer(with response) error {
 	with.id, r.answered = r.id, true
-	err := r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&with))
+	_, err := r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&with))
 	if errors.Is(err, unix.ENOENT) {
 		return ErrGone
 	}
@@ -233,16 +234,28 @@ func (r *Request) Tell(line string) error {
 	if err != nil {
 		return err
 	}
+	// A write that waited would keep a thread, and the pipe open, for as long as nobody reads.
+	deadline := time.Now().Add(time.Second)
+	for ready := 0; ready <= 0; {
+		left := time.Until(deadline)
+		if left <= 0 {
+			unix.Close(fd)
+			return os.ErrDeadlineExceeded
+		}
+		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(left.Milliseconds())+1)
+	}
 	written := make(chan error, 1)
-	go func() {
+	go func() { // another writer may take the room first
 		defer unix.Close(fd)
-		_, err := unix.Write(fd, []byte(line+"\n"))
-		written <- err
+		written <- AsJob(nil, func() error { // the caller chose the file
+			_, err := unix.Write(fd, []byte(line+"\n"))
+			return err
+		})
 	}()
 	select {
 	case err = <-written:
 		return err
-	case <-time.After(time.Second):
+	case <-time.After(time.Until(deadline)):
 		return os.ErrDeadlineExceeded
 	}
 }

@@ -126,7 +126,7 @@ func (l *listener) receive() {
 		}
 		var n notification
 		if err == nil && ready[0].Revents&unix.POLLIN != 0 {
-			err = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+			_, err = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
 			if err == nil && !l.handle(n) {
 				return
 			}
@@ -173,13 +173,13 @@ func (l *listener) relieve(r *Request) {
 	}
 }
 
-func (l *listener) ioctl(request uintptr, argument unsafe.Pointer) error {
+func (l *listener) ioctl(request uintptr, argument unsafe.Pointer) (result uintptr, err error) {
 	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.fd), request, uintptr(argument))
+		result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.fd), request, uintptr(argument))
 		if errno == 0 {
-			return nil
+			return result, nil
 		} else if errno != unix.EINTR {
-			return errno
+			return 0, errno
 		}
 	}
 }

@@ -95,6 +95,12 @@ func (w *Warden) openTerminal(r *Request) {
 	gift := struct { // the kernel's seccomp_notif_addfd
 		id                           uint64
 		flags, from, to, closeOnExec uint32
-	}{id: r.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(peer), closeOnExec: uint32(flags & unix.O_CLOEXEC)}
-	r.answered = r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&gift)) == nil
+	}{id: r.id, from: uint32(peer), closeOnExec: uint32(flags & unix.O_CLOEXEC)}
+	// The answer goes separately. With SECCOMP_ADDFD_FLAG_SEND, a signal to this thread could leave the caller with 0.
+	theirs, err := r.listener.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&gift))
+	if err != nil {
+		settle(r, err)
+		return
+	}
+	_ = r.Return(int64(theirs)) // or it is gone
 }

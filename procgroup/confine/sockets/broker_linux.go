@@ -121,6 +121,9 @@ func (c *call) visit(connect func() error) error {
 	if err != nil {
 		return err
 	}
+	if _, err := unix.Getpeername(c.fd); err == nil {
+		return connect() // it only asks for the outcome, and a second note would be left for a stranger
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	err = connect()

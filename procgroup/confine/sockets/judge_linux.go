@@ -208,7 +208,7 @@ func (b *Broker) unixListeners(matches func(unixSocket) bool, specs []*confine.S
 }
 
 // openPath opens a path as the caller sees it, for the length of the call.
-func (c *call) openPath(path string) (int, error) {
+func (c *call) openPath(path string) (fd int, err error) {
 	self := "/proc/" + strconv.Itoa(c.Thread) + "/"
 	rest, own := strings.CutPrefix(path, "/proc/self/")
 	switch {
@@ -219,7 +219,10 @@ func (c *call) openPath(path string) (int, error) {
 	default:
 		path = self + "cwd/" + path
 	}
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	err = confine.AsJob(c.User, func() error {
+		fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+		return err
+	})
 	if err == nil {
 		c.opened = append(c.opened, fd)
 	}
