@@ -76,14 +76,12 @@ func socketFileOf(process string, folders []folder) (socket string, found bool) 
 
 // CommandOf returns the latest command that a supervisor is known to have started, or the zero identity.
 func CommandOf(supervisor procgroup.Identity) procgroup.Identity {
-	for _, r := range roots() {
-		paths, _ := filepath.Glob(filepath.Join(r.private().path, "*."+supervisor.String()+entrySuffix)) // the pattern is sound
-		if len(paths) > 0 && r.private().check() == nil {
-			e, _ := read(paths[0])
-			return e.Tree.Leader
-		}
+	paths, _ := filepath.Glob(filepath.Join(private().path, "*."+supervisor.String()+entrySuffix)) // the pattern is sound
+	if len(paths) == 0 || private().check() != nil {
+		return procgroup.Identity{}
 	}
-	return procgroup.Identity{}
+	e, _ := read(paths[0])
+	return e.Tree.Leader
 }
 
 func isGateSocket(path string) bool {
