@@ -348,7 +348,7 @@ func TestAScriptIsKnownBehindItsInterpreter(t *testing.T) {
 	const script = `ln -s bin/ship link; sh bin/ship a; sh -eu link b; sh -n bin/ship && echo read`
 	r.OK(r.ruled("--deny", "ship", script)...).StdoutIs("read\n").StderrHas("the rule 'ship' forbids this start of ship")
 	r.shipped()
-	r.OK(r.ruled("--deny", "link", "true")...).StderrIs("") // it is in the working folder, so not misspelt
+	r.OK("run", "--deny", "link", "--", "true").StderrIs("") // it is in the working folder, so not misspelt
 }
 
 // Gemini CLI makes the call if it cannot start its hook.
