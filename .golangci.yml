@@ -19,5 +19,3 @@ linters:
     rules:
       - linters: [staticcheck] # it knows only the tags of encoding/json
         text: unknown `embed` tag option
-      - linters: [revive] # one comment serves a group of aliases
-        text: comment on exported type (Policy|Request|Action|Money|Usage|Record|EventFilter) should

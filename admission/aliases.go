@@ -6,15 +6,21 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 )
 
-// The types of package policy, so that a simple program needs only this one.
+// These types are package policy's, so that a simple program needs only this one.
 type (
-	Policy  = policy.Policy
+	// Policy is [policy.Policy].
+	Policy = policy.Policy
+	// Request is [policy.Call].
 	Request = policy.Call
-	Action  = policy.Action
-	Money   = policy.Money
-
-	Usage      = policy.Usage
-	Tokens     = policy.Tokens
+	// Action is [policy.Action].
+	Action = policy.Action
+	// Money is [policy.Money].
+	Money = policy.Money
+	// Usage is [policy.Usage].
+	Usage = policy.Usage
+	// Tokens is [policy.Tokens].
+	Tokens = policy.Tokens
+	// ModelSpend is [policy.ModelSpend].
 	ModelSpend = policy.ModelSpend
 )
 

@@ -13,11 +13,11 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission/internal/store"
 )
 
-// The types of package evidence that [Gate.Events] deals in.
-type (
-	Record      = evidence.Record
-	EventFilter = evidence.Filter
-)
+// Record is one record of the evidence, as [Gate.Events] gives it.
+type Record = evidence.Record
+
+// EventFilter selects records for [Gate.Events].
+type EventFilter = evidence.Filter
 
 // callNote is the note of a call's record. The id goes there because the chain
 // covers the note, while payloads stay as DeadBolt 2.0 has them.
