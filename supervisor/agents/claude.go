@@ -29,9 +29,9 @@ var claudeMod string
 func (s *Setup) syncClaude() error {
 	plugin := s.Home(hook.Claude)
 	return errors.Join(
-		keep(filepath.Join(plugin, ".claude-plugin", "plugin.json"), compact(object{"name": hook.Name})),
-		keep(filepath.Join(plugin, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Claude), "modules": []string{"./mod.js"}})),
-		keep(filepath.Join(plugin, "hooks", "mod.js"), claudeMod),
+		s.keep(filepath.Join(plugin, ".claude-plugin", "plugin.json"), compact(object{"name": hook.Name})),
+		s.keep(filepath.Join(plugin, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Claude), "modules": []string{"./mod.js"}})),
+		s.keep(filepath.Join(plugin, "hooks", "mod.js"), claudeMod),
 	)
 }
 

@@ -37,7 +37,7 @@ const (
 
 func (s *Setup) syncCodex() error {
 	home := standIn{
-		dir: s.Home(hook.Codex), home: s.CodexHome, expected: []string{"auth.json", "AGENTS.md", ".env"},
+		writer: s.writer, dir: s.Home(hook.Codex), home: s.CodexHome, expected: []string{"auth.json", "AGENTS.md", ".env"},
 		ours: []string{codexConfig, codexHooks, "tmp", "app-server-control", "app-server-daemon"}, // the user's daemon is outside the run
 	}
 	if err := home.sync("."); err != nil {
@@ -94,9 +94,9 @@ func (s standIn) derive(name string, apply func(string) string, undo func(string
 		switch {
 		case !save:
 		case wanted == written:
-			err, wanted = keep(resolved(own), edited), apply(edited)
+			err, wanted = s.keep(resolved(own), edited), apply(edited)
 		default:
-			err = keep(own+".deadbolt-"+time.Now().UTC().Format("20060102T150405"), edited)
+			err = s.keep(own+".deadbolt-"+time.Now().UTC().Format("20060102T150405"), edited)
 		}
 		if err != nil {
 			return err
@@ -105,7 +105,7 @@ func (s standIn) derive(name string, apply func(string) string, undo func(string
 	if current == wanted && written == wanted {
 		return nil
 	}
-	return errors.Join(keep(derived, wanted), keep(last, wanted))
+	return errors.Join(s.keep(derived, wanted), s.keep(last, wanted))
 }
 
 // mergeCodexHooks returns the user's hooks with ours after them, so that theirs keep

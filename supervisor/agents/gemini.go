@@ -29,7 +29,7 @@ const (
 // also runs in a folder that is not trusted.
 func (s *Setup) syncGemini() error {
 	home := standIn{
-		dir: s.Home(hook.Gemini), home: s.GeminiHome, ours: []string{geminiExtension},
+		writer: s.writer, dir: s.Home(hook.Gemini), home: s.GeminiHome, ours: []string{geminiExtension},
 		expected: []string{geminiSettingsFile, ".gemini/.env", ".gemini/oauth_creds.json", ".gemini/GEMINI.md"},
 	}
 	var err error
@@ -42,8 +42,8 @@ func (s *Setup) syncGemini() error {
 	}
 	extension := filepath.Join(home.dir, geminiExtension)
 	return errors.Join(err,
-		keep(filepath.Join(extension, "gemini-extension.json"), compact(object{"name": hook.Name, "version": "1.0.0"})),
-		keep(filepath.Join(extension, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Gemini)})),
+		s.keep(filepath.Join(extension, "gemini-extension.json"), compact(object{"name": hook.Name, "version": "1.0.0"})),
+		s.keep(filepath.Join(extension, "hooks", "hooks.json"), compact(object{"hooks": s.hooks(hook.Gemini)})),
 		home.sync("."),
 	)
 }

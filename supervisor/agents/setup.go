@@ -53,6 +53,8 @@ type Setup struct {
 	Shims []hook.Host `json:",omitempty"`
 	// Record adds the hooks that report how each call ended.
 	Record bool `json:",omitzero"`
+
+	writer `json:"-"`
 }
 
 const (
@@ -149,7 +151,18 @@ func (s *Setup) Sync() error {
 		}
 		time.Sleep(lockPause)
 	}
-	return errors.Join(keep(filepath.Join(dir, setupFile), compact(s)), s.syncClaude(), s.syncCodex(), s.syncGemini(), s.syncShims())
+	return s.syncAll()
+}
+
+// Synced reports whether Sync would have nothing to do. It only reads, so it needs no confinement.
+func (s *Setup) Synced() bool {
+	trial := *s
+	trial.dry = true
+	return trial.syncAll() == nil
+}
+
+func (s *Setup) syncAll() error {
+	return errors.Join(s.keep(filepath.Join(s.Dir(), setupFile), compact(s)), s.syncClaude(), s.syncCodex(), s.syncGemini(), s.syncShims())
 }
 
 // SyncCommand returns a command that calls Sync.

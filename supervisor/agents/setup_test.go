@@ -66,6 +66,30 @@ func TestWhatAnAgentSavesMovesHome(t *testing.T) {
 	wantText(t, standIn+"/login", "")
 }
 
+func TestSyncedSeesEachChangeAndMakesNone(t *testing.T) {
+	t.Parallel()
+	s, home := syncedHome(t, map[string]string{".gemini/gone": "old", ".codex/config.toml": "a = 1\n"})
+	gemini, codex := filepath.Join(s.Home(hook.Gemini), geminiDir), s.Home(hook.Codex)
+	for name, change := range map[string]func() error{
+		"a saved file":    func() error { return keep(gemini+"/login", "new") },
+		"a saved folder":  func() error { return os.Mkdir(gemini+"/chats", 0o700) },
+		"a user's file":   func() error { return keep(home+"/.codex/later", "new") },
+		"a deleted file":  func() error { return os.Remove(home + "/.gemini/gone") },
+		"edited settings": func() error { return keep(codex+"/"+codexConfig, readSmall(codex+"/"+codexConfig)+"[tui]\n") },
+		"a removed hook":  func() error { return os.RemoveAll(s.Home(hook.Claude)) },
+		"a removed home":  func() error { return os.RemoveAll(codex) },
+	} {
+		must(t, change())
+		if first, second := s.Synced(), s.Synced(); first || second {
+			t.Errorf("after %s it counts as synced: %v, then %v", name, first, second)
+		}
+		must(t, s.Sync())
+		if !s.Synced() {
+			t.Errorf("after %s and a sync it is not synced", name)
+		}
+	}
+}
+
 func TestCodexsSettingsAreOverriddenAndGivenBack(t *testing.T) {
 	t.Parallel()
 	for name, own := range map[string]string{

@@ -41,7 +41,7 @@ func (s *Setup) syncShims() (err error) {
 		}
 		script += ` "$@"` + "\n"
 		if path := filepath.Join(s.shimDir(), string(host)); readSmall(path) != script {
-			err = errors.Join(err, replace(path, strings.NewReader(script), 0o700))
+			err = errors.Join(err, s.change(func() error { return replace(path, strings.NewReader(script), 0o700) }))
 		}
 	}
 	return err

@@ -12,10 +12,31 @@ import (
 	"time"
 )
 
+// A writer makes every change that a sync needs. A dry one fails instead.
+type writer struct{ dry bool }
+
+var errUnsynced = errors.New("a change is needed")
+
+func (w writer) change(act func() error) error {
+	if w.dry {
+		return errUnsynced
+	}
+	return act()
+}
+
+// keep sees to it that a file holds text.
+func (w writer) keep(path, text string) error {
+	if readSmall(path) == text {
+		return nil
+	}
+	return w.change(func() error { return replace(path, strings.NewReader(text), 0o600) })
+}
+
 // A standIn is a folder that links to all that the user's home holds, so that an
 // agent finds its logins and sessions there, and our hook beside them. Its lists
 // hold paths relative to both.
 type standIn struct {
+	writer
 	dir, home string
 	// ours are neither linked nor saved back. The folders above them are real ones.
 	ours []string
@@ -29,7 +50,7 @@ type standIn struct {
 func (s standIn) sync(name string) error {
 	here, err := os.ReadDir(filepath.Join(s.dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = os.MkdirAll(filepath.Join(s.dir, name), 0o700)
+		err = s.change(func() error { return os.MkdirAll(filepath.Join(s.dir, name), 0o700) })
 	}
 	there, homeErr := namesIn(filepath.Join(s.home, name))
 	if err := errors.Join(err, homeErr); err != nil {
@@ -59,7 +80,7 @@ func (s standIn) sync(name string) error {
 
 // namesIn lists a folder, which need not exist.
 func namesIn(path string) ([]string, error) {
-	dir, err := os.Open(path)
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0) // a pipe in its place would never open
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -75,28 +96,36 @@ func (s standIn) passesOver(path string) bool {
 }
 
 func (s standIn) link(path string) error {
-	err := os.Symlink(filepath.Join(s.home, path), filepath.Join(s.dir, path))
+	err := s.change(func() error { return os.Symlink(filepath.Join(s.home, path), filepath.Join(s.dir, path)) })
 	if errors.Is(err, fs.ErrExist) { // a live agent was faster
 		return nil
 	}
 	return err
 }
 
-// saveBack deals with one entry of the stand-in. Of two versions of a file the newer
-// stays, as it would have without a stand-in.
+// saveBack deals with one entry of the stand-in.
 func (s standIn) saveBack(path string, kind fs.FileMode, wanted bool) error {
-	from, to := filepath.Join(s.dir, path), filepath.Join(s.home, path)
 	switch {
 	case s.passesOver(path), kind == fs.ModeSymlink && wanted:
 		return nil
+	case kind.IsDir() && (wanted || slices.ContainsFunc(s.ours, func(ours string) bool { return strings.HasPrefix(ours, path+"/") })):
+		return s.sync(path)
+	}
+	return s.change(func() error { return s.moveHome(path, kind) })
+}
+
+// moveHome leaves a link in place of an entry. Of two versions of a file the newer
+// stays, as it would have without a stand-in.
+func (s standIn) moveHome(path string, kind fs.FileMode) error {
+	from, to := filepath.Join(s.dir, path), filepath.Join(s.home, path)
+	switch {
 	case kind == fs.ModeSymlink:
 		target, err := os.Readlink(from)
 		if err != nil || target == to {
 			return errors.Join(err, os.Remove(from)) // the user has deleted it
 		}
 	case kind.IsDir():
-		holdsOurs := slices.ContainsFunc(s.ours, func(ours string) bool { return strings.HasPrefix(ours, path+"/") })
-		if holdsOurs || wanted || move(from, to) != nil {
+		if move(from, to) != nil {
 			return s.sync(path)
 		}
 		return s.link(path)
@@ -157,13 +186,8 @@ func copyFile(from, to string) error {
 	return errors.Join(replace(resolved(to), source, info.Mode().Perm()), os.Chtimes(to, time.Time{}, info.ModTime()))
 }
 
-// keep sees to it that a file holds text.
-func keep(path, text string) error {
-	if readSmall(path) == text {
-		return nil
-	}
-	return replace(path, strings.NewReader(text), 0o600)
-}
+// keep is for a file outside a sync.
+func keep(path, text string) error { return writer{}.keep(path, text) }
 
 // replace writes a file so that no reader sees a part of it.
 func replace(path string, content io.Reader, mode fs.FileMode) error {

@@ -66,7 +66,8 @@ func (j Job) Spec() (*confine.Spec, error) {
 	caches := j.caches()
 	for _, path := range caches {
 		path = Resolve(path)
-		if b.spec.Access(path) != confine.Hidden && !b.isSealed(path) && !(j.ReadOnly && (confine.Place{Path: dir}).Covers(path)) {
+		readOnly := j.ReadOnly && confine.Place{Path: dir}.Covers(path)
+		if b.spec.Access(path) != confine.Hidden && !b.isSealed(path) && !readOnly {
 			b.set(confine.Place{Path: path, Access: confine.Writable})
 		}
 	}

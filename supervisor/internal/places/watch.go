@@ -63,10 +63,21 @@ func (j Job) Watch(spec *confine.Spec, files ...string) *Watch {
 			w.Projects = append(w.Projects, common)
 		}
 	}
-	writable := func(path string) bool { return spec.Access(Resolve(path)) == confine.Writable }
+	folders := map[string]string{} // most of the files share a few, and are no links
 	for _, given := range files {
 		path, err := filepath.Abs(given)
-		if given != "" && err == nil && (writable(path) || writable(filepath.Dir(path))) {
+		if given == "" || err != nil {
+			continue
+		}
+		folder := filepath.Dir(path)
+		if folders[folder] == "" {
+			folders[folder] = Resolve(folder)
+		}
+		end := filepath.Join(folders[folder], filepath.Base(path))
+		if _, err := os.Readlink(end); err == nil {
+			end = Resolve(end)
+		}
+		if spec.Access(end) == confine.Writable || spec.Access(folders[folder]) == confine.Writable {
 			w.Files = append(w.Files, path)
 		}
 	}

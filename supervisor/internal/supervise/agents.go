@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
@@ -64,6 +65,11 @@ func (s *supervision) agentService() (hooks service, err error) {
 func (s *supervision) syncAgents() error {
 	if s.Exec.User == nil && s.Confinement() == nil {
 		return s.Agents.Sync()
+	}
+	// As the job it takes three processes, and mostly finds nothing to do.
+	var synced bool
+	if confine.AsJob(s.Exec.User, func() error { synced = s.Agents.Synced(); return nil }) == nil && synced {
+		return nil
 	}
 	complaints, output, err := os.Pipe()
 	if err != nil {
