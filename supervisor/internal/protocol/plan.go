@@ -8,6 +8,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar"
+	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/places"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
@@ -49,6 +50,8 @@ type Plan struct {
 
 	// AgentHosts are those that a confined job reaches without their being listed.
 	AgentHosts []string
+	// InstalledAgents reach their own hosts likewise, if the job starts them.
+	InstalledAgents []hook.Host
 
 	Until                        Deadline
 	Grace, LeaseTTL, IdleTimeout time.Duration

@@ -17,6 +17,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine/sockets"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/egress"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 )
@@ -180,7 +181,7 @@ func (n *network) identify(conn net.Conn) egress.Client {
 }
 
 func (c proxyClient) Admit(ctx context.Context, proto, host string) error {
-	granted := proto == "https" && slices.Contains(c.AgentHosts, host)
+	granted := proto == "https" && (slices.Contains(c.AgentHosts, host) || agents.Needs(c.who, host, c.InstalledAgents))
 	return c.admit(ctx, protocol.Reach{Run: c.run, Process: c.who, Protocol: proto, Host: host, Granted: granted})
 }
 
