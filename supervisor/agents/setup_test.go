@@ -90,6 +90,15 @@ func TestSyncedSeesEachChangeAndMakesNone(t *testing.T) {
 	}
 }
 
+func TestAConfinedClaudeLeavesNoHomeWithOnlyBackups(t *testing.T) {
+	t.Parallel()
+	home := t.TempDir()
+	env := []string{"HOME=" + home}
+	_, err := States(env, home)[0].Confine(env, home)
+	must(t, err)
+	wantText(t, home+"/.claude.json", "{}\n")
+}
+
 func TestCodexsSettingsAreOverriddenAndGivenBack(t *testing.T) {
 	t.Parallel()
 	for name, own := range map[string]string{

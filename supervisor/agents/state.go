@@ -65,6 +65,10 @@ func (s State) Confine(env []string, temp string) (variables []string, err error
 		return variables, nil
 	}
 	original, copied := s.Dir+".json", filepath.Join(s.Dir, ".claude.json")
+	// Outside the run, Claude Code would take the copy's backups for those of a file that it has lost.
+	if _, err := os.Lstat(original); errors.Is(err, os.ErrNotExist) && readSmall(copied) == "" {
+		_ = keep(original, "{}\n") // else it only says so
+	}
 	if !isNewer(copied, original) {
 		source, openErr := os.Open(original)
 		if openErr == nil {
