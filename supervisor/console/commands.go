@@ -46,16 +46,20 @@ func (c *Console) command(f func(context.Context, order) result) http.Handler {
 	})
 }
 
-func resultOf(done string, stops []supervisor.Report, err error) (r result) {
-	if err == nil {
-		r.Done = done
-	} else {
-		r.Error = admission.Printable(err.Error())
+func resultOf(done string, err error) result {
+	if err != nil {
+		return result{Error: admission.Printable(err.Error())}
 	}
+	return result{Done: done}
+}
+
+// summaries says how each tree was stopped, under its run's name.
+func summaries(stops []supervisor.Report) (lines []string) {
 	for _, report := range stops {
-		r.Stops = append(r.Stops, report.Summary())
+		report.ID = cmp.Or(report.Name, report.ID)
+		lines = append(lines, report.Summary())
 	}
-	return r
+	return lines
 }
 
 // unless replaces the words of a success that changed nothing.
@@ -72,7 +76,7 @@ func (c *Console) approve(ctx context.Context, o order) result {
 		err = errors.New("the request has just been denied; 'deadbolt approve " + request.ID + "' overrules that")
 	}
 	if err != nil {
-		return resultOf("", nil, err)
+		return resultOf("", err)
 	}
 	answered, err := c.config.Gate.ApproveRequest(ctx, o.ID)
 	return c.resultOfAnswer(ctx, answered, request.HoldOver(), err)
@@ -85,7 +89,7 @@ func (c *Console) deny(ctx context.Context, o order) result {
 
 func (c *Console) resultOfAnswer(ctx context.Context, answered admission.InboxRequest, holdOver bool, err error) result {
 	if err != nil {
-		return resultOf("", nil, err)
+		return resultOf("", err)
 	}
 	return result{Done: digest.Answered(c.nameOf(ctx, answered.Run), answered, holdOver), Unchanged: answered.Unchanged}
 }
@@ -114,8 +118,8 @@ func (c *Console) lift(ctx context.Context, id string, keepClips bool) result {
 // apply reports a change once the run's processes have followed it.
 func (c *Console) apply(ctx context.Context, id string, change control.Change, done string) result {
 	applied := control.Apply(ctx, c.config.Gate, id, change)
-	r := resultOf(done, applied.Stopped, applied.Err)
-	r.Stops = append(r.Stops, applied.Elsewhere...)
+	r := resultOf(done, applied.Err)
+	r.Stops = append(summaries(applied.Stopped), applied.Elsewhere...)
 	return r
 }
 
@@ -134,7 +138,8 @@ func (c *Console) halt(ctx context.Context, o order) result {
 }
 
 func resultOfStop(done string, stop outcome.Stop, err error) result {
-	r := resultOf(done, stop.Trees, err)
+	r := resultOf(done, err)
+	r.Stops = summaries(stop.Trees)
 	for _, run := range stop.Silent {
 		r.Stops = append(r.Stops, "run "+run.ID+": no answer from host "+admission.Printable(run.Host))
 	}
@@ -146,5 +151,5 @@ func (c *Console) rearm(ctx context.Context, _ order) result {
 	if err == nil && before.Halted {
 		err = c.config.Gate.Operator().Rearm(ctx)
 	}
-	return resultOf("Rearmed: runs can start again.", nil, err).unless(!before.Halted, "the gate was not halted")
+	return resultOf("Rearmed: runs can start again.", err).unless(!before.Halted, "the gate was not halted")
 }

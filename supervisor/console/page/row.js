@@ -122,7 +122,8 @@ function createRow({ run }) {
     element.dataset.tone = condition.tone;
     setText(state, condition.label);
     state.title = `${name} ${condition.text}`;
-    showText(why, ["warn", "bad"].includes(condition.tone) ? `It ${condition.text}.` : "");
+    const worthSaying = ["warn", "bad"].includes(condition.tone) && condition.text !== `is ${condition.label}`;
+    showText(why, worthSaying ? `It ${condition.text}.` : "");
     showFigures(setting);
 
     const live = run.state === "active" || run.state === "paused";

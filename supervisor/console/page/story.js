@@ -118,7 +118,7 @@ function factsOf({ run, now, limits, calls, failed, denied, stop = "", ...story 
     ["Run", [run.agent_id, run.host].filter(Boolean).join(" on ")],
     ["Ran", run.state === "unreadable" ? "" : `${length}, ${when}`],
     ["Stop", stop],
-    ["Limits", limits.join(" ")],
+    ["Limits", limits.join("\n")],
     ["Used", [count(calls, "call"), failed && `${failed} failed`, denied && `${denied} denied`].filter(Boolean).join(", ")],
     ["Changed", listed(story.files_changed)],
     ["Read", listed(story.files_read)],
