@@ -20,8 +20,12 @@ func init() {
 		// The sizes cannot take turns: the large one's processes would slow the
 		// small one's listing, and flatter the ratio.
 		var small, large map[string]float64
-		b.Part(func(b *B) { small = benchDesk(b, 20, 100_000) })
-		b.Part(func(b *B) { large = benchDesk(b, 200, 1_000_000) })
+		b.Part(func(b *B) {
+			d := newDesk(b, 20, 100_000)
+			small = d.measure()
+			d.history(small["the page comes up"])
+		})
+		b.Part(func(b *B) { large = newDesk(b, 200, 1_000_000).measure() })
 		for _, measure := range []string{"report --since 1d", "report --since 1d --json", "pending", "the page comes up"} {
 			if small[measure] > 0 && large[measure] > 0 {
 				b.Report(Row{Measure: measure + ", 200 runs", Unit: Seconds, Figure: large[measure],
@@ -36,26 +40,79 @@ type desk struct {
 	*B
 	w    *harness.World
 	gate *admission.Gate
-	runs int
+	runs int // that are live
+	size string
 }
 
-// benchDesk returns the medians that are to be compared between sizes.
-func benchDesk(b *B, runs, records int) map[string]float64 {
-	if b.Quick {
-		records /= 10
-	}
-	d := newDesk(b, runs, records)
-	b.Notef("%d live runs, each of 3 processes, have %d records.", runs, records)
+// measure returns the medians that are to be compared between sizes.
+func (d desk) measure() map[string]float64 {
 	medians := map[string]float64{}
 	for _, command := range []string{"report --since 1d", "report --since 1d --json", "pending"} {
-		medians[command] = b.Interleave(40, func() time.Duration { return b.Time(d.w.Command(strings.Fields(command)...)) })[0].Median()
+		medians[command] = d.Interleave(40, func() time.Duration { return d.Time(d.w.Command(strings.Fields(command)...)) })[0].Median()
 	}
 	d.approvals()
-	b.Part(func(b *B) { medians["the page comes up"] = desk{b, d.w.With(b), d.gate, runs}.page() })
+	d.part(func(d desk) { medians["the page comes up"] = d.page() })
 	return medians
 }
 
+// part is [B.Part], which closes the browser and the console that f starts.
+func (d desk) part(f func(desk)) {
+	d.Part(func(b *B) { f(desk{b, d.w.With(b), d.gate, d.runs, d.size}) })
+}
+
+// history adds ended runs and times the page again. bare is how long it took to come up before.
+func (d desk) history(bare float64) {
+	if bare == 0 { // there is no browser
+		return
+	}
+	ctx, ended := context.Background(), 100_000
+	if d.Quick {
+		ended /= 10
+	}
+	d.size = fmt.Sprint(ended, " ended runs")
+	fmt.Fprintln(os.Stderr, "making", d.size)
+	inParallel(256, ended, func(int, int) {
+		id := fmt.Sprintf("run-%x", rand.Uint64())
+		_, err := d.gate.Issue(ctx, id, admission.Lease{})
+		d.Must(err)
+		admitCall(d.B, d.gate.Admit, admission.Request{Run: id, Tool: "read"})()
+		_, err = d.gate.Supervision().End(ctx, id, admission.Ending{Reason: "completed"})
+		d.Must(err)
+	})
+	d.w.OK("status", "run-0") // lets the mirror catch up
+	d.part(func(d desk) {
+		d.Report(Row{Measure: "the page comes up, " + d.size, Unit: Seconds, Figure: d.page(),
+			Peer: "no ended runs", PeerFigure: bare, Target: AtMostTimes(3)})
+	})
+	d.part(desk.search)
+}
+
+// search times the history's screen, and a search that has to look at every run.
+func (d desk) search() {
+	page := browser.Start(d, d.w).NewPage().Go(strings.TrimSpace(d.w.Start("console").Await("/#").Stdout()))
+	page.Shows("#live", "run-0")
+	after := func(action, shown string) time.Duration {
+		start := time.Now()
+		page.Eval(action)
+		painted(page, shown)
+		return time.Since(start)
+	}
+	var opening, searching Samples
+	for range 5 {
+		page.Eval(`void (window.old = true, location.hash = "#/", location.reload())`)
+		page.Until(`!window.old && live.children.length`)
+		opening = append(opening, after(`location.hash = "#/history"`, `covered.textContent && past.children.length`))
+		searching = append(searching, after(`search.value = "nobody", search.oninput()`, `!past.children.length`))
+	}
+	d.Report(Row{Measure: "the history opens, " + d.size, Unit: Seconds, Figure: opening.Median(), Target: AtMost(0.5)})
+	d.Report(Row{Measure: "a search of them all", Unit: Seconds, Figure: searching.Median(), Target: AtMost(0.5)})
+}
+
 func newDesk(b *B, runs, records int) desk {
+	if b.Quick {
+		records /= 10
+	}
+	b.Notef("%d live runs, each of 3 processes, have %d records.", runs, records)
 	fmt.Fprintf(os.Stderr, "starting %d runs and making %d records\n", runs, records)
 	ctx, w := context.Background(), b.World()
 	for i := range runs {
@@ -85,11 +142,11 @@ func newDesk(b *B, runs, records int) desk {
 	for range runs {
 		b.Must(<-errs)
 	}
-	d := desk{b, w, gate, runs}
+	d := desk{b, w, gate, runs, fmt.Sprint(runs, " runs")}
 	for i := range runs / 20 {
 		d.ask(fmt.Sprint("run-", i+1))
 	}
-	w.OK("verify") // which also waits for the mirror
+	w.OK("status", "run-0") // lets the mirror catch up
 	return d
 }
 
@@ -100,7 +157,9 @@ func (d desk) call(run string) admission.Request {
 // ask leaves a new request, and returns its id.
 func (d desk) ask(run string) string {
 	denial, err := d.gate.Admit(context.Background(), d.call(run))
-	d.Must(err)
+	if denial.RequestID == "" {
+		d.Fatalf("%s left no request: %s %v", run, denial.Note, err)
+	}
 	return denial.RequestID
 }
 
@@ -166,7 +225,7 @@ func (d desk) page() float64 {
 	}
 	ctx := context.Background()
 	samples := d.Interleave(20, change(func() string {
-		return fmt.Sprintf(`document.querySelector("#inbox-count").textContent === "%d"`, d.askAndCount("run-2"))
+		return fmt.Sprintf(`document.querySelector("#inbox-count").textContent === "%d"`, d.askAndCount())
 	}), change(func() string {
 		_, err := d.gate.Admit(ctx, admission.Request{Run: "run-0", Tool: "read"})
 		run, runErr := d.gate.Run(ctx, "run-0")
@@ -175,15 +234,16 @@ func (d desk) page() float64 {
 	}))
 	for i, what := range []string{"a request", "an allowed call"} {
 		for _, p := range []float64{50, 95} {
-			d.Report(Row{Measure: fmt.Sprintf("the page shows %s, %d runs, p%.0f", what, d.runs, p), Unit: Seconds,
+			d.Report(Row{Measure: fmt.Sprintf("the page shows %s, %s, p%.0f", what, d.size, p), Unit: Seconds,
 				Figure: samples[i].Percentile(p), Target: AtMost(0.5)})
 		}
 	}
 	return comesUp[0].Median()
 }
 
-func (d desk) askAndCount(run string) int {
-	d.ask(run)
+// askAndCount spreads its requests over the runs, as each may have only so many.
+func (d desk) askAndCount() int {
+	d.ask(fmt.Sprint("run-", rand.N(d.runs)))
 	requests, err := d.gate.Inbox(context.Background(), "")
 	d.Must(err)
 	return len(requests)
