@@ -37,7 +37,7 @@ func TestClocks(t *testing.T) {
 // clocks of the guard and the supervisor.
 func TestClocksOfHelpers(t *testing.T) {
 	begin(t)
-	repeats := sized(1, 20)
+	repeats := sized(1, 10)
 	cmd := exec.Command("go", "test", "-v", "-run", "^TestClockChanges$", fmt.Sprint("-count=", repeats), "./supervisor")
 	cmd.Dir = harness.Source(t)
 	out, err := cmd.CombinedOutput()

@@ -22,7 +22,7 @@ import (
 // TestMidConnection stops a confined job that keeps uploading to a listed server
 // and to one that is not: through a tunnel, through the proxy, and directly.
 func TestMidConnection(t *testing.T) {
-	playMidway(t, sized(15, 600), func(m *midway) {
+	playMidway(t, sized(15, 750), func(m *midway) {
 		var uploads, late atomic.Int64
 		receive := func(_ http.ResponseWriter, r *http.Request) {
 			uploads.Add(1)

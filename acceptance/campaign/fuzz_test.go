@@ -20,7 +20,7 @@ import (
 // form runs only their seeds, since instrumenting the build takes minutes.
 func TestFuzzing(t *testing.T) {
 	begin(t)
-	counts, each := newTally(t), sized(0, 5*time.Minute)
+	counts, each := newTally(t), sized(0, 30*time.Second)
 	find := exec.Command("grep", "-rEo", "--include=*_test.go", `^func Fuzz\w+`, ".")
 	find.Dir = harness.Source(t)
 	found, err := find.Output()

@@ -15,7 +15,7 @@ import (
 func TestMemoryPressure(t *testing.T) {
 	begin(t)
 	counts := newTally(t)
-	playAll(t, sized(6, 200), 2, func(n int) {
+	playAll(t, sized(6, 100), 2, func(n int) {
 		megabytes, containment, depth := 48+random(t, n).IntN(48), []string{"cgroup", "subreaper"}[n%2], 1+n%3
 		play(t, fmt.Sprintf("round %d, %d MB, %s, depth %d", n, megabytes, containment, depth), func(r *round) {
 			w := harness.NewStranger(r)

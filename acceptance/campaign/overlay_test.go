@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -26,7 +27,8 @@ func TestBreakages(t *testing.T) {
 	for _, b := range breakages {
 		t.Run(b.name, func(t *testing.T) {
 			cmd := exec.Command("go", "test", "-tags", "campaign", "-vet=off", "-count=1", "-run", "^"+b.trial+"$", "./acceptance/campaign")
-			if b.trial == "TestGreedyTree" { // few stops need a new thread, and the trial ends at the first
+			// Some show in few rounds, as when a stop needs a new thread. A trial ends at the first that fails.
+			if b.trial == "TestGreedyTree" || strings.HasPrefix(b.trial, "TestMid") {
 				cmd.Args = append(cmd.Args, "-full")
 			}
 			cmd.Dir = harness.Source(t)

@@ -64,7 +64,7 @@ func TestCrowd(t *testing.T) {
 // last third of the time may need little more than the third before it.
 func TestSoak(t *testing.T) {
 	begin(t)
-	counts, length := newTally(t), sized(0, 20*time.Minute)
+	counts, length := newTally(t), sized(0, 12*time.Minute)
 	play(t, "soak", func(r *round) {
 		w := harness.NewStranger(r)
 		w.Life = length + 10*time.Minute

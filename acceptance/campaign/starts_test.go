@@ -20,14 +20,14 @@ import (
 // witness is each of the programs that the job starts. Told to last, it waits for
 // the stop, and then starts itself again on the approval that it has.
 const witness = `echo "${0##*/} $DEED" >>notes
-[ "$1" = last ] || exit 0
+[ "$1" = last ] && [ "$DEED" != late-again ] || exit 0
 trap '' TERM; read -r _; DEED=late-again exec "$0" last`
 
 // TestMidStart stops a job that keeps starting programs: one that a rule denies,
 // one for which it asks an operator who approves everything, and one that no rule
 // names. Only the last may start once the stop has begun, as a clean-up needs to.
 func TestMidStart(t *testing.T) {
-	playMidway(t, sized(15, 600), func(m *midway) {
+	playMidway(t, sized(15, 750), func(m *midway) {
 		for _, name := range []string{"denied", "asked", "free"} {
 			m.w.Script("work/"+name, witness)
 		}

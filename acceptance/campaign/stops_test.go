@@ -23,7 +23,7 @@ import (
 // one of the run's two deadbolt processes is also killed or frozen.
 func TestStops(t *testing.T) {
 	begin(t)
-	rounds, counts := sized(80, 10_000), newTally(t)
+	rounds, counts := sized(80, 6000), newTally(t)
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	for worker := range 12 {

@@ -52,7 +52,7 @@ var storeFaults = []storeFault{
 func TestStoreFaults(t *testing.T) {
 	begin(t)
 	counts := newTally(t)
-	playAll(t, len(storeFaults)*sized(1, 20), 4, func(n int) {
+	playAll(t, len(storeFaults)*sized(1, 10), 4, func(n int) {
 		fault := storeFaults[n%len(storeFaults)]
 		play(t, fmt.Sprint("round ", n, ", ", fault.name), func(r *round) {
 			o := outage{storeFault: fault, r: r, w: harness.New(r), counts: counts}

@@ -29,7 +29,7 @@ var moods = [forms]string{"stalls", "answers", "cuts", "dawdles", "silent", "ans
 
 // TestMidStream stops a job that keeps asking a model which stalls and cuts its streams.
 func TestMidStream(t *testing.T) {
-	playMidway(t, sized(15, 600), func(m *midway) {
+	playMidway(t, sized(15, 750), func(m *midway) {
 		mock := &model.Mock{Usage: model.Usage{Input: 5000, Output: 4000}}
 		mock.Midway = func(r *http.Request) {
 			switch r.Header.Get("Mood") {

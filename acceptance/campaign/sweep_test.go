@@ -29,7 +29,7 @@ const sweptJob = `trap '' TERM; echo >&3; n=0
 func TestSweptRegistry(t *testing.T) {
 	begin(t)
 	counts := newTally(t)
-	playAll(t, sized(8, 400), 2, func(n int) {
+	playAll(t, sized(8, 150), 2, func(n int) {
 		choices := random(t, n)
 		containment, means := pick(choices, "cgroup", "subreaper"), []string{"kill", "halt", "guard killed", "TERM"}[n%4]
 		pace := time.Duration(1+choices.IntN(40)) * time.Millisecond

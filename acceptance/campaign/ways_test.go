@@ -23,7 +23,7 @@ import (
 // TestWaysOutDuringAStop has a confined job try every way out once it has had its
 // SIGTERM, also from a guard whose supervisor is dead, and the other way round.
 func TestWaysOutDuringAStop(t *testing.T) {
-	playMidway(t, sized(6, 150), func(m *midway) {
+	playMidway(t, sized(6, 300), func(m *midway) {
 		// The job has to live to tell, and a frozen supervisor would leave it waiting in its first call.
 		m.formed, m.nested, m.means = true, false, strings.TrimSuffix(m.means, " --now")
 		m.fault = strings.Replace(m.fault, "supervisor frozen", "supervisor killed", 1)
