@@ -136,16 +136,24 @@ func (c *toolCall) match(r *Rule) answer {
 		return no
 	}
 	for _, a := range r.arguments {
-		if !c.decoded && json.Unmarshal(c.Arguments, &c.arguments) != nil {
-			c.arguments = nil
-		}
-		c.decoded = true
+		c.decode()
 		if c.arguments == nil {
 			return maybe
 		}
 		all = min(all, c.matchArgument(a, a.key, c.arguments))
 	}
 	return all
+}
+
+func (c *toolCall) decode() {
+	switch {
+	case c.decoded:
+	case json.Unmarshal(c.Arguments, &c.arguments) != nil:
+		c.arguments = nil
+	case c.Tool == PatchTool && c.arguments != nil:
+		addPatched(c.arguments)
+	}
+	c.decoded = true
 }
 
 // matchArgument matches what lies under key, a dotted path, in v.

@@ -31,3 +31,15 @@ func TestOnlyTheHookPassesForTheHook(t *testing.T) {
 		}
 	}
 }
+
+func TestARuleOnAnotherAgentsToolIsPointedOut(t *testing.T) {
+	p := policy.Policy{Deny: []string{"git push", "mcp__mail__*", "Write(path=**/.env)"}}
+	const want = "the rule 'Write(path=**/.env)' names no tool of Codex; 'deadbolt tools codex' lists them"
+	if codex, claude := agents.MissedBy(hook.Codex, p), agents.MissedBy(hook.Claude, p); codex != want || claude != "" {
+		t.Errorf("got %q for Codex, and %q for Claude Code", codex, claude)
+	}
+	p.Ask = []string{"apply_patch(path=**/.env)"}
+	if got := agents.MissedBy(hook.Codex, p); got != "" {
+		t.Errorf("with a rule for each: %s", got)
+	}
+}

@@ -46,3 +46,17 @@ func CheckPolicy(host hook.Host, p policy.Policy, own ...string) error {
 	}
 	return nil
 }
+
+// MissedBy returns a sentence if p has rules on other agents' tools, and none on those of
+// the host, which may well do the same under other names. Otherwise it returns "".
+func MissedBy(host hook.Host, p policy.Policy) string {
+	rules, _ := p.Rules() // the launch has checked them
+	names := func(tools []string) int {
+		return slices.IndexFunc(rules, func(r policy.Rule) bool { return !strings.HasPrefix(r.Name(), "mcp_") && r.NamesTool(tools) })
+	}
+	at := names(KnownTools())
+	if at < 0 || names(Tools(host)) >= 0 {
+		return ""
+	}
+	return fmt.Sprintf("the rule '%s' names no tool of %s; 'deadbolt tools %s' lists them", rules[at], host.Title(), host)
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/toolcall/scan"
 )
 
@@ -50,8 +51,8 @@ func (s *Step) describe() {
 	path := scan.Text(value("file_path", "notebook_path", "path", "dir_path"))
 	switch {
 	case s.Kind != ToolStep:
-	case tool == "apply_patch":
-		s.Files = patched(scan.Text(value("command", "input")))
+	case tool == policy.PatchTool:
+		s.Files = policy.Patched(scan.Text(value("command", "input")))
 	case isFileTool && path != "":
 		s.Files = []string{path}
 	}
@@ -123,16 +124,4 @@ func listed(arguments []argument) string {
 		pairs[i] = a.key + "=" + value
 	}
 	return strings.Join(pairs, " ")
-}
-
-// patched returns the files that one of Codex's patches names.
-func patched(patch string) (files []string) {
-	for line := range strings.Lines(patch) {
-		for _, heading := range []string{"*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "} {
-			if file, found := strings.CutPrefix(line, heading); found {
-				files = append(files, strings.TrimSpace(file))
-			}
-		}
-	}
-	return files
 }

@@ -13,7 +13,7 @@ var errUnsent = errors.New("its command is missing from its arguments, or they a
 
 // Starts is [Line] for the argument command or cmd of any tool's call.
 func Starts(call *policy.Call) ([]policy.Call, error) {
-	if call.Tool == "apply_patch" { // Codex gives the patch as a command
+	if call.Tool == policy.PatchTool {
 		return nil, nil
 	}
 	var arguments map[string]any

@@ -198,6 +198,9 @@ func (s *supervision) hear(conn net.Conn, req protocol.Request) error {
 		if err := agents.CheckPolicy(host, s.Policy, s.Tool); err != nil {
 			s.tell(err.Error())
 		}
+		if missed := agents.MissedBy(host, s.Policy); missed != "" {
+			s.tell(missed)
+		}
 	}
 	return nil
 }
