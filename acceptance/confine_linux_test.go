@@ -274,6 +274,20 @@ func TestConfineTrustsNoFileThatAnEarlierJobCouldWrite(t *testing.T) {
 	c.OK("run", "--tools", "read", "--", "true").Check(!c.Exists("home/.profile"), "the job's file reached the home")
 }
 
+func TestConfineLetsNoJobRedirectOrReplaceItsReport(t *testing.T) {
+	c := newCell(t, harness.Unprivileged)
+	for _, script := range []string{"ln -sf ../outside/file report", "mv report moved; echo '{}' >report"} {
+		r := c.confined("--report work/report", script).Exits(0)
+		r.Check(strings.Contains(c.Read("work/report"), `"proved":true`), "the report is %s", c.Read("work/report"))
+	}
+	c.Mkdir("work/out")
+	c.confined("--report work/out/file", "rm -r out; ln -s ../outside out; ln -s ../outside/file link").StderrHas("replaced by a link")
+	for _, path := range []string{"work/link", "work/out/file"} {
+		r := c.confined("--report "+path, "true").Exits(125).StderrHas("could have made")
+		r.Check(c.Read("outside/file") == "outside\n", "a file outside holds %q", c.Read("outside/file"))
+	}
+}
+
 func TestConfineTidiesUpHoweverTheRunEnds(t *testing.T) {
 	c := newCell(t, harness.Unprivileged)
 	for _, id := range []string{"killed", "lost"} {

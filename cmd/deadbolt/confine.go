@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
@@ -23,6 +25,19 @@ func addConfineFlags(fs *pflag.FlagSet, cfg *supervisor.Config) (finish func()) 
 	hide := option.Add(fs, option.Paths, "hide", "with --confine, also keep it from reading this `path`; may be repeated", nil)
 	fs.BoolVar(&cfg.ReadOnly, "read-only", false, "with --confine, keep it from writing to its working folder")
 	return func() { cfg.Write, cfg.Read, cfg.Hide = write.Given, read.Given, hide.Given }
+}
+
+// replaceableLink returns a link on the way to path that this user could have made, or "".
+func replaceableLink(path string) string {
+	names := strings.Split(path, "/")
+	for i := range names {
+		link := strings.Join(names[:i+1], "/")
+		_, err := os.Readlink(link)
+		if folder := filepath.Dir(link); err == nil && folder != "/" && unix.Access(folder, unix.W_OK) == nil {
+			return link
+		}
+	}
+	return ""
 }
 
 // printConfinement warns of changed files, and says what a job that failed was allowed.

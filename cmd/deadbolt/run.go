@@ -69,7 +69,7 @@ mistake in the flags, the job file or an environment file.`,
 			return usageError{err}
 		}
 		cfg.Stdin, cfg.Stdout, cfg.Stderr = os.Stdin, os.Stdout, os.Stderr
-		cfg.Report, err = openReport(reportPath.String())
+		cfg.Report, err = openReport(reportPath.String(), cfg.Confine)
 		return err
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -87,13 +87,15 @@ mistake in the flags, the job file or an environment file.`,
 }
 
 // openReport empties the file now, so that an old report is never taken for this run's.
-func openReport(path string) (*os.File, error) {
+func openReport(path string, confined bool) (*os.File, error) {
 	if path == "" {
 		return nil, nil
 	}
 	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
-	if strings.HasPrefix(path, "/dev/") { // such as /dev/stderr, whose file is not ours to empty
+	if strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/") { // such as /dev/stderr, whose file is not ours to empty
 		flags = os.O_WRONLY | os.O_APPEND
+	} else if link := replaceableLink(path); confined && link != "" {
+		return nil, fmt.Errorf("--report %q leads through the link %s, which a confined job could have made: give a path without it", path, link)
 	}
 	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {

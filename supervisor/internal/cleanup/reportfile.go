@@ -2,10 +2,10 @@ package cleanup
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +19,12 @@ func appends(file *os.File) bool {
 	return flags&unix.O_APPEND != 0
 }
 
-// PathOfReport returns where a report file can be made again, or "".
+// PathOfReport returns where a report file can be made again, by a path without links, or "".
 func PathOfReport(file *os.File) string {
 	path, err := filepath.Abs(file.Name())
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
 	if err != nil || appends(file) {
 		return ""
 	}
@@ -39,12 +42,13 @@ func writeReport(p *protocol.Plan, report outcome.Report) error {
 	}
 	line := append(report.Encode(), '\n')
 	// A job that cleans its folder removes the file that we hold.
-	info, err := p.Report.Stat()
-	if err == nil && p.ReportPath != "" && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+	held, err := p.Report.Stat()
+	present, _ := os.Lstat(p.ReportPath) // nothing is not the same file
+	if err == nil && p.ReportPath != "" && !os.SameFile(held, present) {
 		if p.Exec.User != nil { // who could have led the path anywhere
 			return errors.New("its file was removed during the run")
 		}
-		return os.WriteFile(p.ReportPath, line, 0o600)
+		return remake(p.ReportPath, line)
 	}
 	if !appends(p.Report) {
 		_, _ = p.Report.Seek(0, io.SeekStart) // a pipe has no start
@@ -52,4 +56,22 @@ func writeReport(p *protocol.Plan, report outcome.Report) error {
 	}
 	_, err = p.Report.Write(line)
 	return err
+}
+
+// remake writes a new file at path. It follows no link, since by one a confined job
+// could have us write where it cannot.
+func remake(path string, content []byte) error {
+	folder, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return err
+	} else if folder != filepath.Dir(path) {
+		return fmt.Errorf("its folder %s was replaced by a link during the run", filepath.Dir(path))
+	}
+	_ = os.Remove(path) // what stays there fails the next step
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Close())
 }
