@@ -36,6 +36,8 @@ func TestMeterHoldsAConfinedJobsKey(t *testing.T) {
 	mock := &model.Mock{Usage: dimeReply}
 	w, ask := meterWorld(t, mock, harness.Unprivileged)
 	w.Mkdir("work")
+	w.Write("home/.codex/config.toml", `model_providers.own = {base_url = "http://127.0.0.1:1/v1", env_key = "OWN_KEY"}`)
+	w.Setenv("OWN_KEY", "SECRET-KEY")
 	w.Script("job", `env; cat /proc/$PPID/environ
 `+ask+` 1 1
 deadbolt run -- `+ask+` 1 1

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/meter"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/jsonfile"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
@@ -77,6 +78,7 @@ func (c *Config) planMeter(ctx context.Context, p *protocol.Plan) error {
 	}
 	variables := account.Variables(p.Meter.Address, getenv)
 	if c.Confine {
+		account.KeyOrigins = agents.KeyOrigins(p.Exec.Env, c.Dir)
 		variables = append(variables, account.HideKeys(getenv)...)
 	}
 	p.Exec.Env = protocol.SetEnv(p.Exec.Env, variables...)

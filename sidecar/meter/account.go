@@ -30,6 +30,8 @@ type Account struct {
 	Prices Prices
 	// Keys holds keys by the names of their variables. See [Account.HideKeys].
 	Keys map[string]string
+	// KeyOrigins names more variables that hold keys, each with the only servers that get it, as https://host.
+	KeyOrigins map[string][]string
 }
 
 // Route adds an upstream, and returns the base URL that stands for it at the
@@ -79,13 +81,14 @@ const maxRoutes = 256
 
 // An account is an Account that is being served.
 type account struct {
-	ctx       context.Context
-	run       string
-	parent    *account
-	transport http.RoundTripper
-	prices    Prices
-	history   *history
-	keys      map[string]string
+	ctx        context.Context
+	run        string
+	parent     *account
+	transport  http.RoundTripper
+	prices     Prices
+	history    *history
+	keys       map[string]string
+	keyOrigins map[string][]string
 	// chosen holds the places that the run, or one above it, was launched with. Only they get its keys.
 	chosen map[place]bool
 	routes map[string]*route // guarded by Meter.mu
@@ -104,7 +107,7 @@ func (m *Meter) Open(ctx context.Context, lineage []string, spec Account, fence 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a := &account{
-		ctx: ctx, run: lineage[0], prices: spec.Prices, history: new(history), keys: spec.Keys,
+		ctx: ctx, run: lineage[0], prices: spec.Prices, history: new(history), keys: spec.Keys, keyOrigins: spec.KeyOrigins,
 		chosen: map[place]bool{}, routes: map[string]*route{},
 	}
 	if m.accounts[a.run] != nil {

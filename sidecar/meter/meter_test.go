@@ -318,7 +318,13 @@ func TestHiddenKeysGoOnlyToTheirOwnUpstream(t *testing.T) {
 	}
 	r := newRig(t, echo)
 	r.env["ANTHROPIC_API_KEY"], r.env["GEMINI_API_KEY"] = "SECRET-A", "SECRET-G"
+	r.env["NEAR_KEY"], r.env["FAR_KEY"] = "SECRET-N", "SECRET-F"
+	r.account.KeyOrigins = map[string][]string{
+		"NEAR_KEY": {r.upstream.URL}, "FAR_KEY": {"https://far.test"}, "GEMINI_API_KEY": {r.upstream.URL},
+	}
 	r.start()
+	r.wants(200, "[Bearer SECRET-N] ["+placeholderPrefix+"FAR_KEY]", "/v1/messages", "{}",
+		"Authorization", "Bearer "+placeholderPrefix+"NEAR_KEY", "X-Api-Key", r.env["FAR_KEY"])
 	a, g := r.env["ANTHROPIC_API_KEY"], r.env["GEMINI_API_KEY"]
 	r.wants(200, "key="+g+"[Bearer SECRET-A] [SECRET-A] ["+a+"]", "/v1/messages?key="+g, "{}",
 		"Authorization", "Bearer "+a, "X-Api-Key", a, "Other", a)

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -55,16 +56,22 @@ const placeholderPrefix = "deadbolt-placeholder-"
 // key back only on the way to an upstream of its vendor that the run was launched with.
 func (a *Account) HideKeys(getenv func(string) string) (pairs []string) {
 	a.Keys = map[string]string{}
+	names := slices.Sorted(maps.Keys(a.KeyOrigins))
 	for _, v := range vendors {
-		for _, name := range v.keys {
-			key := strings.TrimSpace(getenv(name))
-			if key != "" && !strings.HasPrefix(key, placeholderPrefix) {
-				a.Keys[name] = key
-				pairs = append(pairs, name+"="+placeholderPrefix+name)
-			}
+		names = append(names, v.keys...)
+	}
+	for _, name := range names {
+		key := strings.TrimSpace(getenv(name))
+		if key != "" && a.Keys[name] == "" && !strings.HasPrefix(key, placeholderPrefix) {
+			a.Keys[name] = key
+			pairs = append(pairs, name+"="+placeholderPrefix+name)
 		}
 	}
 	return pairs
+}
+
+func isVendorKey(name string) bool {
+	return slices.ContainsFunc(vendors, func(v vendor) bool { return slices.Contains(v.keys, name) })
 }
 
 func (a *account) hidesKeys() bool { return a != nil && (len(a.keys) > 0 || a.parent.hidesKeys()) }
@@ -72,11 +79,12 @@ func (a *account) hidesKeys() bool { return a != nil && (len(a.keys) > 0 || a.pa
 // reveal returns the key that value stands for, if it may be sent to that place, or else value.
 func (a *account) reveal(value string, to place) string {
 	name, hidden := strings.CutPrefix(value, placeholderPrefix)
-	if !hidden || to.vendor == nil || !slices.Contains(to.vendor.keys, name) {
+	if !hidden || to.vendor == nil {
 		return value
 	}
 	for ; a != nil; a = a.parent {
-		if a.keys[name] != "" && a.chosen[to] {
+		belongs := slices.Contains(to.vendor.keys, name) || !isVendorKey(name) && slices.Contains(a.keyOrigins[name], to.origin)
+		if belongs && a.keys[name] != "" && a.chosen[to] {
 			return a.keys[name]
 		}
 	}

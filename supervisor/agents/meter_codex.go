@@ -3,6 +3,7 @@ package agents
 import (
 	"cmp"
 	"maps"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -50,6 +51,25 @@ func routeCodex(home string, route Router) map[string]string {
 		}
 	}
 	return routes
+}
+
+// KeyOrigins returns the variables that hold the keys of the user's own providers for Codex, each with its servers.
+func KeyOrigins(env []string, dir string) map[string][]string {
+	config := readTOML(launch{env: env, dir: dir}.home(codexHomeVariable, ".codex"), codexConfig)
+	if outer := setupAround(launch{env: env}.getenv(codexHomeVariable)); outer != nil {
+		config = readTOML(outer.CodexHome, codexConfig)
+	}
+	providers, _ := config.get("model_providers").(object)
+	origins := map[string][]string{}
+	for _, values := range providers {
+		provider := settings{values: values}
+		name, _ := provider.get("env_key").(string)
+		address, _ := provider.get("base_url").(string)
+		if u, err := url.Parse(address); err == nil && u.Host != "" && name != "" {
+			origins[name] = append(origins[name], u.Scheme+"://"+u.Host)
+		}
+	}
+	return origins
 }
 
 // builtInAddress returns the address that the user's config.toml gives Codex's own provider.
