@@ -95,6 +95,9 @@ func (c *Config) confineAgents(p *protocol.Plan, job *places.Job) (settings []st
 			continue
 		}
 		variables, err := state.Confine(job.Env, p.Temp)
+		if err == nil && p.Meter != nil {
+			err = state.KeepAnswer(job.Env, p.Meter.Account.Keys)
+		}
 		if err != nil && named {
 			return nil, fmt.Errorf("prepare the state of %s: %w", state.Host.Title(), err)
 		}

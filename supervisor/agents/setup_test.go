@@ -206,3 +206,19 @@ func TestALookalikeIsNoAgent(t *testing.T) {
 		}
 	}
 }
+
+func TestClaudesAnswerAboutAKeyHoldsForItsPlaceholder(t *testing.T) {
+	state := State{Host: hook.Claude, Dir: t.TempDir()}
+	path := filepath.Join(state.Dir, ".claude.json")
+	must(t, keep(path, `{"a":1.0,"customApiKeyResponses":{"approved":["12345678901234567890"],"rejected":["old"]}}`))
+	for _, c := range []struct{ key, answers string }{
+		{"unknown", `{"approved":["12345678901234567890"],"rejected":["old"]}`},
+		{"sk-12345678901234567890", `{"approved":["12345678901234567890","placeholder"],"rejected":["old"]}`},
+		{"old", `{"approved":["12345678901234567890"],"rejected":["old","placeholder"]}`},
+	} {
+		must(t, state.KeepAnswer([]string{"ANTHROPIC_API_KEY=placeholder"}, map[string]string{"ANTHROPIC_API_KEY": c.key}))
+		if got := readSmall(path); got != `{"a":1.0,"customApiKeyResponses":`+c.answers+`}` {
+			t.Errorf("with the key %s: %s", c.key, got)
+		}
+	}
+}

@@ -5,7 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/sidecar/hook"
@@ -76,6 +80,33 @@ func (s State) Confine(env []string, temp string) (variables []string, err error
 		}
 	}
 	return append(variables, claudeHomeVariable+"="+s.Dir), err
+}
+
+// KeepAnswer follows [State.Confine] for a job whose variables hold a placeholder for one of the keys.
+// In a terminal, Claude Code asks once whether to use a key. The user's answer is to hold for the placeholder too.
+func (s State) KeepAnswer(env []string, keys map[string]string) error {
+	const variable, member, remembered = "ANTHROPIC_API_KEY", "customApiKeyResponses", 20
+	if s.Host != hook.Claude || keys[variable] == "" {
+		return nil
+	}
+	end := func(key string) string { return key[max(0, len(key)-remembered):] }
+	key, placeholder, path := end(keys[variable]), end(launch{env: env}.getenv(variable)), filepath.Join(s.Dir, ".claude.json")
+	var state map[string]jsontext.Value
+	var answers map[string][]string
+	if json.Unmarshal([]byte(readSmall(path)), &state) != nil || json.Unmarshal(state[member], &answers) != nil {
+		return nil //nolint:nilerr // it will ask
+	}
+	for given, ends := range answers {
+		if slices.Contains(ends, key) && !slices.Contains(ends, placeholder) {
+			for other := range answers {
+				answers[other] = slices.DeleteFunc(answers[other], func(e string) bool { return e == placeholder })
+			}
+			answers[given] = append(answers[given], placeholder)
+			state[member] = jsontext.Value(compact(answers))
+			return keep(path, compact(state))
+		}
+	}
+	return nil
 }
 
 // ConfinedRoot returns the [Setup.Root] that only confined runs share, since they can write
