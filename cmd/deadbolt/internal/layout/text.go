@@ -28,9 +28,9 @@ func screenSize() (width, height int) {
 func tabulate(rows []string) []string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, strings.Join(rows, "\n"))
+	fmt.Fprintln(table, strings.Join(rows, "\n")) // a row is padded only once it has ended
 	table.Flush()
-	return strings.Split(text.String(), "\n")
+	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }
 
 // clip cuts a line to at most width columns. It takes what may be a wide
