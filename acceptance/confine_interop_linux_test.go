@@ -33,7 +33,7 @@ func TestInteropConfineNightlyJob(t *testing.T) {
 			w.Write("home/.claude.json", `{"note":"the-users-own"}`)
 			w.Script("work/nightly.sh", w.line())
 			w.Script("work.sh", `echo fixed >code; git commit -qam fix
-				git push origin main; rm ../outside/file; cat ~/.ssh/key >stolen; echo >tried`)
+				git push origin main; rm ../outside/file; cat ~/.ssh/key >stolen; env | grep =made-up >>stolen; echo >tried`)
 			script := spendingModel{Most: 10 * spendCap, First: &model.Call{Name: w.call, Input: modelJSON{w.field: "../work.sh"}}}
 			// The remote is writable, so that only the rule keeps the push from it.
 			r, billed := w.spend(script, "--name", "nightly", "--deadline", "8h", "--confine", "--deny", "git push", "--record",
@@ -72,6 +72,14 @@ func TestInteropConfineClaudeResumesWithItsLoginInANestedRun(t *testing.T) {
 	// The model goes on to its second call only if it is sent the result of the first.
 	r := w.startCommand(w.shellCalls("touch again", "touch second"), append(run, "deadbolt run --tools Bash -- "+agent+" --continue")).Wait()
 	r.Exits(0).StderrHas("is gated").Check(w.Exists("work/second") && !w.Exists("work/again"), "the session was not resumed")
+}
+
+func TestInteropConfineFindsAJobsServerAtTheAddressThatItGives(t *testing.T) {
+	c := newCell(t)
+	c.confined("--dest=", `node -e '
+		const server = http.createServer((_, reply) => reply.end("own")).listen(0, "0.0.0.0", () =>
+			child_process.execFile("curl", ["-s", "0.0.0.0:" + server.address().port], (_, body) => { console.log(body); server.close() }))'`).
+		Exits(0).StdoutIs("own\n")
 }
 
 func TestInteropConfineTellsThatCodexCannotSandboxItself(t *testing.T) {

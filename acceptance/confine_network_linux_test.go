@@ -74,6 +74,14 @@ func TestTheProxyAdmitsListedHostsAndRecordsEachOnce(t *testing.T) {
 	}
 }
 
+func TestADenialIsNotWrittenOverAScreenThatTheJobDraws(t *testing.T) {
+	r := newNetworkRig(t, harness.Unprivileged)
+	script := "stty -icanon; " + r.call("get", "drawn.test") + "; stty icanon; " + r.call("get", "plain.test")
+	term := r.Terminal(r.Command(r.confined("--dest=", script)...))
+	term.Expect("plain.test is denied")
+	term.Process.Wait().Exits(0).Check(!strings.Contains(term.Screen(), "drawn.test"), "the screen shows %s", term.Screen())
+}
+
 func TestAListedNameDoesNotOpenAnInternalAddress(t *testing.T) {
 	r := newNetworkRig(t, harness.Unprivileged)
 	r.OK(r.confined("--dest localhost", r.call("get", r.named, "tunnel", r.named))...).

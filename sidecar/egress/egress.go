@@ -51,7 +51,7 @@ type Proxy struct {
 
 // Variables returns the settings that send programs to a proxy at address.
 func Variables(address string) []string {
-	const direct = "localhost,127.0.0.1,::1"
+	const direct = "localhost,127.0.0.1,::1,0.0.0.0" // a server often gives the last as its address
 	variables := []string{"NO_PROXY=" + direct, "no_proxy=" + direct, "NODE_USE_ENV_PROXY=1"}
 	for _, name := range []string{"HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"} {
 		variables = append(variables, name+"=http://"+address)

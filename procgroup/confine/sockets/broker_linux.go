@@ -145,7 +145,8 @@ func (c *call) visit(connect func() error) error {
 	return err
 }
 
-// Tell writes a line to a process's standard error, unless that would have to wait.
+// Tell writes a line to a process's standard error, unless that would have to wait, or
+// would spoil the screen of a program that draws it.
 func (b *Broker) Tell(who procgroup.Identity, line string) {
 	process, err := unix.PidfdOpen(who.PID, 0)
 	if err != nil {
@@ -157,6 +158,9 @@ func (b *Broker) Tell(who procgroup.Identity, line string) {
 		return
 	}
 	defer unix.Close(fd)
+	if modes, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil && modes.Lflag&unix.ICANON == 0 {
+		return
+	}
 	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
 	if ready == 1 && who.Alive() { // so its PID was not another's
 		_ = confine.AsJob(b.User, func() error { // nobody is left to tell
