@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/admission/policy"
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
+	"github.com/deadbolt-supervisor/deadbolt/procgroup/confine"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/agents"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/control"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
@@ -106,7 +108,9 @@ func findStore(ctx context.Context, p *protocol.Plan) error {
 	} else {
 		p.StoreKey, p.Shared = p.Store.Key(), p.Store.Shared()
 	}
-	if p.Detach {
+	if p.Detach && confine.Inside() {
+		return errors.New("a run inside a confined one cannot detach, as its log would be in the store: start it with & instead")
+	} else if p.Detach {
 		var logs string
 		logs, err = logfile.Folder(p.Store, p.StoreKey)
 		p.LogDir = logfile.Dir(logs, p.ID)

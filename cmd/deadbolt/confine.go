@@ -5,16 +5,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/deadbolt-supervisor/deadbolt/admission"
 	"github.com/deadbolt-supervisor/deadbolt/cmd/deadbolt/internal/option"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
 
 // addConfineFlags is addRunFlags for --confine and the flags that adjust it.
@@ -45,20 +42,7 @@ func printConfinement(stderr, notices io.Writer, r supervisor.Report) {
 	if len(r.Changed) > 0 {
 		fmt.Fprintf(stderr, "deadbolt: run %s: %s\n", r.ID, r.Warning())
 	}
-	if r.Confinement == nil || r.Reason != outcome.Completed || r.ExitCode == 0 || r.FailedOn != "" {
-		return
+	if advice := r.Advice(); advice != nil {
+		fmt.Fprintln(notices, "deadbolt:", strings.Join(advice, "\n"))
 	}
-	home, _ := os.UserHomeDir() // without one, paths are shown whole
-	list := func(paths []string) string {
-		paths = slices.Sorted(slices.Values(paths))
-		for i, path := range paths {
-			if rest, ok := strings.CutPrefix(path, home+"/"); ok && home != "" {
-				paths[i] = "~/" + rest
-			}
-		}
-		return admission.Printable(strings.Join(paths, " "))
-	}
-	fmt.Fprintf(notices, "deadbolt: the job was confined. If it was denied something:\n"+
-		"  --write PATH adds a file, folder, device or socket to: %s\n"+
-		"  --read PATH opens one of these: %s\n", list(r.Confinement.Writable), list(r.Confinement.Hidden))
 }

@@ -100,6 +100,14 @@ func (p *proxy) supervise(ctx context.Context, s *server) (code string, err erro
 	s.stdin.Close()
 	s.output.finish()
 	code, failure := p.judge(report, forced)
+	if warning := report.Warning(); warning != "" {
+		p.warn(errors.New(warning))
+	}
+	if failure != nil {
+		for _, line := range report.Advice() {
+			p.warn(errors.New(line))
+		}
+	}
 	if report.OnStop != nil && !report.OnStop.OK {
 		p.warn(errors.New("--on-stop failed: " + report.OnStop.Error))
 	}

@@ -2,6 +2,8 @@ package outcome
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/deadbolt-supervisor/deadbolt/admission"
@@ -40,4 +42,30 @@ func (r Report) Warning() string {
 	}
 	return "review these before anything runs them outside the confinement, as they changed: " +
 		admission.Printable(strings.Join(r.Changed, ", "))
+}
+
+// Advice says in printable lines what a confined job that failed was allowed, and which
+// flags add to that. It is nil for any other.
+func (r Report) Advice() []string {
+	failed := r.Reason == Completed && r.ExitCode != 0 && r.FailedOn == "" || r.Reason == Unhealthy
+	if r.Confinement == nil || !failed {
+		return nil
+	}
+	home, _ := os.UserHomeDir() // without one, paths are shown whole
+	list := func(paths []string) string {
+		var shown []string
+		for _, path := range paths {
+			if rest, ok := strings.CutPrefix(path+"/", home+"/"); ok && home != "" {
+				path = strings.TrimSuffix("~/"+rest, "/")
+			}
+			shown = append(shown, path)
+		}
+		slices.Sort(shown)
+		return admission.Printable(strings.Join(shown, " "))
+	}
+	return []string{
+		"--confine may be why the job failed:",
+		"  --write PATH adds a file, folder, device or socket to: " + list(r.Confinement.Writable),
+		"  --read PATH opens any of these but deadbolt's store: " + list(r.Confinement.Hidden),
+	}
 }

@@ -174,6 +174,9 @@ func storyFindings(s *digest.Story, labels map[string]string, width int) (lines 
 
 // storyFoot says what the steps cannot show, and how to get it.
 func storyFoot(s *digest.Story, all bool) (lines []string) {
+	if s.Run.Report != nil {
+		lines = s.Run.Report.Advice()
+	}
 	if s.Unlisted > 0 {
 		lines = append(lines, fmt.Sprintf("%d more denials were only counted, as a run keeps its first %d.",
 			s.Unlisted, admission.MaxStoredDenials))
