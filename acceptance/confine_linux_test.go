@@ -180,6 +180,20 @@ func TestConfineLeavesTheJobWhatIsItsOwn(t *testing.T) {
 	})
 }
 
+func TestConfineKeepsNPMsSettingsWithoutItsSecrets(t *testing.T) {
+	c := newCell(t, harness.Unprivileged)
+	c.Unsetenv("npm_config_userconfig")
+	c.Unsetenv("NPM_CONFIG_USERCONFIG")
+	c.Write("home/.npmrc", "registry=https://u:SECRET@own.test/\r\n//own.test/:_authToken=SECRET\r\n; SECRET\n_auth=SECRET\n"+
+		"@own:registry=https://scope.test/ # SECRET\nkey=SECRET\nignore-scripts=true\n")
+	r := c.confined("", `no cat ~/.npmrc; cat "$npm_config_userconfig"`).Exits(0)
+	r.StdoutHas("registry=https://own.test/", "@own:registry=https://scope.test/", "ignore-scripts=true")
+	r.Check(!strings.Contains(r.Stdout, "SECRET"), "the job saw a secret")
+	for _, flag := range []string{"--read", "--hide"} {
+		c.confined(flag+" home/.npmrc", `test -z "$npm_config_userconfig"`).Exits(0)
+	}
+}
+
 func TestConfineAsAnotherUser(t *testing.T) {
 	c := newCell(t, harness.Root)
 	c.Unsetenv("TMPDIR")

@@ -57,6 +57,11 @@ func (c *Config) confine(p *protocol.Plan) error {
 		if err != nil {
 			return err
 		}
+		variables, err := job.KeepNPMSettings(spec, p.Temp)
+		if err != nil {
+			return fmt.Errorf("copy npm's settings for the job: %w", err)
+		}
+		p.Exec.Env = protocol.SetEnv(p.Exec.Env, variables...)
 		self, _ := os.Executable() // if it has no path, nothing can replace it
 		p.Exec.Step.Confine, p.Watch = spec, job.Watch(spec, slices.Concat(watched, c.Watch, []string{self})...)
 		c.tellOfSplits(spec)
