@@ -4,6 +4,7 @@ package campaign
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,10 +19,10 @@ import (
 )
 
 // witness is each of the programs that the job starts. Told to last, it waits for
-// the stop, and then starts itself again on the approval that it has.
+// word of the SIGTERM, and then starts itself again on the approval that it has.
 const witness = `echo "${0##*/} $DEED" >>notes
 [ "$1" = last ] && [ "$DEED" != late-again ] || exit 0
-trap '' TERM; read -r _; DEED=late-again exec "$0" last`
+trap '' TERM; read -r _ && DEED=late-again exec "$0" last`
 
 // TestMidStart stops a job that keeps starting programs: one that a rule denies,
 // one for which it asks an operator who approves everything, and one that no rule
@@ -69,7 +70,7 @@ var starter = harness.NewRole("starter", func(args []string) int {
 			if d.lasting {
 				input, _ := cmd.StdinPipe() // else the start fails
 				cmd.Args = append(cmd.Args, "last")
-				go func() { <-d.stopping; input.Close() }()
+				go func() { <-d.stopping; fmt.Fprintln(input) }()
 			}
 			_ = cmd.Run() // the status tells
 			status := cmd.ProcessState.ExitCode()
@@ -90,7 +91,7 @@ var approver = harness.NewRole("approver", func([]string) int {
 	if err != nil {
 		return 1
 	}
-	os.Stdout.WriteString("ready\n")
+	fmt.Println("ready")
 	for ; ; time.Sleep(5 * time.Millisecond) {
 		waiting, _ := gate.Inbox(ctx, "") // the next round tries again
 		for _, request := range waiting {
