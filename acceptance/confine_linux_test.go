@@ -81,15 +81,21 @@ func TestConfineWithAWritableHomeKeepsTheStoreAndTheKeys(t *testing.T) {
 
 func TestConfineRefusesWhatItCannotKeep(t *testing.T) {
 	c := newCell(t, harness.Unprivileged)
-	c.OK("run", "--", "true")
+	c.Script("work/notify", "true")
+	c.Script("outside/notify", "true")
+	c.Write("work/notify.py", "")
+	c.Write("work/log", "")
+	c.confined("--on-stop outside/notify<work/log", "true").Exits(0)
 	for flags, cause := range map[string]string{
-		"--write missing":                "no such file",
-		"--hide missing":                 "no such file",
-		"--write state/deadbolt.db":      "undo its limits",
-		"--read state/events.jsonl":      "undo its limits",
-		"--write /sys":                   "undo its limits",
-		"--hide outside --write outside": "choose one",
-		"--read-only --write work":       "choose one",
+		"--on-stop work/notify":               "could change",
+		"--on-request python3<work/notify.py": "could change",
+		"--write missing":                     "no such file",
+		"--hide missing":                      "no such file",
+		"--write state/deadbolt.db":           "undo its limits",
+		"--read state/events.jsonl":           "undo its limits",
+		"--write /sys":                        "undo its limits",
+		"--hide outside --write outside":      "choose one",
+		"--read-only --write work":            "choose one",
 	} {
 		c.confined(flags, "touch ran").Exits(125).StderrHas(cause)
 	}

@@ -57,6 +57,9 @@ func (c *Config) confine(p *protocol.Plan) error {
 		if err != nil {
 			return err
 		}
+		if script := places.ChangeableScript(spec, c.OnStop+"\n"+c.OnRequest); script != "" {
+			return fmt.Errorf("the job could change %s, which --on-stop or --on-request runs unconfined: keep it where the job cannot write", script)
+		}
 		variables, err := job.KeepNPMSettings(spec, p.Temp)
 		if err != nil {
 			return fmt.Errorf("copy npm's settings for the job: %w", err)

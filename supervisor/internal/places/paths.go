@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -53,6 +54,26 @@ func oneWritablePlaceHolds(spec *confine.Spec, folder, end string) bool {
 		}
 	}
 	return false
+}
+
+// ChangeableScript returns a script or program that a shell command of this process names,
+// and that the job could change or replace, or "". It catches a slip, and not every spelling.
+func ChangeableScript(spec *confine.Spec, command string) string {
+	for word := range strings.FieldsFuncSeq(command, func(r rune) bool { return strings.ContainsRune(" \t\n;&|()<>'\"", r) }) {
+		if rest, ok := strings.CutPrefix(word, "~/"); ok {
+			word = "$HOME/" + rest
+		}
+		path, _ := filepath.Abs(os.ExpandEnv(word)) // without a folder, nothing is found
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		runs := info.Mode()&0o111 != 0 || slices.Contains([]string{".sh", ".py", ".js", ".mjs"}, filepath.Ext(path))
+		if runs && (spec.Writes(Resolve(path)) || spec.Writes(Resolve(filepath.Dir(path)))) {
+			return path
+		}
+	}
+	return ""
 }
 
 // existing returns the absolute path, without links, of a file that must exist.
