@@ -19,7 +19,7 @@ type breakage struct {
 
 var breakages = []breakage{
 	{"a stop that leaves out SIGKILL", "procgroup/stop.go", "empty = s.kill()", "empty = true",
-		"TestStops", "a process is left"},
+		"TestStops", "a process is left|processes may be left"},
 	{"a PID taken for an identity", "procgroup/identity.go", "p.Identity != id", "p.Namespace != id.Namespace",
 		"TestPIDReuse", "was signalled"},
 	{"an answer with no commit", "admission/internal/sqlite/update.go", `err = c.exec("COMMIT")`,
