@@ -90,8 +90,8 @@ func TestOnAFullDiskDoctorFailsAndStoppedRunsAreNotLost(t *testing.T) {
 			`+r.line("--agent job")+`sh -c 'echo >begun; `+awaitFile("filled")+`; exit 3' & `+awaitFile("begun")+`
 			cat /dev/zero >state/filler 2>/dev/null; : >filled; wait
 			deadbolt doctor >&2; echo "doctor: $?"
-			deadbolt ps --all | grep -o 'lost\|completed (3)'
-			deadbolt wait job; echo "wait: $?"`).Wait().StdoutIs("doctor: 1\ncompleted (3)\nwait: 3\n")
+			deadbolt ps --all | grep -o 'lost\|failed (3)'
+			deadbolt wait job; echo "wait: $?"`).Wait().StdoutIs("doctor: 1\nfailed (3)\nwait: 3\n")
 	})
 }
 
