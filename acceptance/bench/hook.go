@@ -64,7 +64,7 @@ func benchRules(b *B) {
 			{"Write", `{"file_path":"/work/src/a.go","content":"package a"}`},
 		} {
 			event := w.Write(call[0], fmt.Sprintf(`{"session_id":"s","cwd":"/work","tool_name":%q,"tool_input":%s}`, call[0], call[1]))
-			hook := []string{w.Bin, "hook", "claude"}
+			hook := []string{w.Bin, "hook", "claude", "--timeout", "167h"}
 			row := Row{Measure: "hook call of " + call[0] + ", 100 rules by " + check + " and --record", Peer: "neither", Target: AtMostTimes(1.2)}
 			b.Compare(row, 300, ruled(event, false, hook...), plain(event, false, hook...))
 		}
@@ -77,7 +77,9 @@ func hookTimer(b *B, w *harness.World, flags ...string) func(event string, answe
 	self, err := os.Executable()
 	b.Must(err)
 
-	timer := w.Command(slices.Concat([]string{"run"}, flags, []string{"--", "env", hookTimerVariable + "=1", self})...)
+	// The hook that a run installs has this mark. Any other first asks whether it is a spare.
+	const installed = "DEADBOLT_HOOK_INHERITED=1"
+	timer := w.Command(slices.Concat([]string{"run"}, flags, []string{"--", "env", installed, hookTimerVariable + "=1", self})...)
 	requests, err := timer.StdinPipe()
 	b.Must(err)
 	replies, err := timer.StdoutPipe()
