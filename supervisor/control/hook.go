@@ -66,7 +66,7 @@ func init() {
 // named host, has loaded the hook. One that is not reached will stop that agent.
 func greet(ctx context.Context, host string) {
 	candidates, _ := registry.Candidates()
-	for _, candidate := range candidates {
+	for candidate := range candidates {
 		_, _ = protocol.CallParent(ctx, candidate.Socket, protocol.Request{Hook: host})
 	}
 }
@@ -74,7 +74,7 @@ func greet(ctx context.Context, host string) {
 // isHeard reports whether a supervisor above has had the greeting of this process's agent.
 func isHeard(ctx context.Context) bool {
 	candidates, _ := registry.Candidates()
-	return slices.ContainsFunc(candidates, func(candidate registry.Candidate) bool {
+	return slices.ContainsFunc(slices.Collect(candidates), func(candidate registry.Candidate) bool {
 		r, _ := protocol.CallParent(ctx, candidate.Socket, protocol.Request{Heard: true})
 		return r.Heard
 	})

@@ -41,7 +41,7 @@ func FindParentRun(ctx context.Context, store admission.Paths) (*ParentRun, erro
 	if err != nil {
 		return nil, fmt.Errorf("this process may be inside a run: %w", err)
 	}
-	for _, candidate := range candidates {
+	for candidate := range candidates {
 		r, err := protocol.CallParent(ctx, candidate.Socket, protocol.Request{Who: true})
 		switch {
 		case candidate.MayBeOver && errors.Is(err, fs.ErrNotExist):

@@ -22,41 +22,50 @@ type Candidate struct {
 	MayBeOver bool
 }
 
-// Candidates returns the supervisors above this process, nearest first. They are
-// known by what the kernel keeps, so removing or hiding files loses none.
-func Candidates() ([]Candidate, error) {
+// Candidates yields the supervisors above this process, nearest first. They are
+// known by what the kernel keeps, so removing or hiding files loses none. Most
+// callers want only the nearest, so it looks no further than it is asked to.
+func Candidates() (iter.Seq[Candidate], error) {
 	me, err := procgroup.Self()
-	var found []Candidate
-	add := func(c Candidate) {
-		name := filepath.Base(c.Socket)
-		if !slices.ContainsFunc(found, func(earlier Candidate) bool { return filepath.Base(earlier.Socket) == name }) {
-			found = append(found, c)
+	return func(yield func(Candidate) bool) {
+		seen := map[string]bool{}
+		for c := range traces(me) {
+			name := filepath.Base(c.Socket)
+			if !seen[name] && !yield(c) {
+				return
+			}
+			seen[name] = true
 		}
-	}
-	folders := slices.DeleteFunc([]folder{private(), lent()}, func(f folder) bool { return f.check() != nil })
+	}, err
+}
 
-	var child procgroup.Identity
-	for ancestor := range Lineage(me) {
-		if socket, ok := socketFileOf(ancestor.String(), folders); ok {
-			add(Candidate{Socket: socket})
-		} else if isHelper(ancestor, "run-supervisor") {
+// traces yields a supervisor above this process once for each trace of it.
+func traces(me procgroup.Identity) iter.Seq[Candidate] {
+	return func(yield func(Candidate) bool) {
+		folders := slices.DeleteFunc([]folder{private(), lent()}, func(f folder) bool { return f.check() != nil })
+		var child procgroup.Identity
+		for ancestor := range Lineage(me) {
+			socket, ok := socketFileOf(ancestor.String(), folders)
 			// What a supervisor starts under a keeper is not its job, and may come
 			// after the end, as the command of --on-stop does.
-			add(Candidate{Socket: socket, MayBeOver: isHelper(child, "tree-keeper")})
+			if (ok || isHelper(ancestor, "run-supervisor")) &&
+				!yield(Candidate{Socket: socket, MayBeOver: !ok && isHelper(child, "tree-keeper")}) {
+				return
+			}
+			child = ancestor
 		}
-		child = ancestor
+		// A PID namespace hides the ancestors, and a lost run has none. The cgroup and
+		// the environment may still name the supervisor.
+		for _, keeper := range cgroupKeepers() {
+			socket, ok := socketFileOf(keeper, folders)
+			if !yield(Candidate{Socket: socket, MayBeOver: !ok}) {
+				return
+			}
+		}
+		if socket := os.Getenv("DEADBOLT_SOCK"); isGateSocket(socket) {
+			yield(Candidate{Socket: socket})
+		}
 	}
-	// A PID namespace hides the ancestors, and a lost run has none. The cgroup and
-	// the environment may still name the supervisor.
-	for _, keeper := range cgroupKeepers() {
-		socket, ok := socketFileOf(keeper, folders)
-		add(Candidate{Socket: socket, MayBeOver: !ok})
-	}
-	socket := os.Getenv("DEADBOLT_SOCK")
-	if isGateSocket(socket) {
-		add(Candidate{Socket: socket})
-	}
-	return found, err
 }
 
 // socketFileOf returns the gate socket that the files give for a supervisor or a

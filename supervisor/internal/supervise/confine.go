@@ -46,7 +46,7 @@ func (s *supervision) announceConfinement() (served bool, err error) {
 		return false, nil
 	}
 	above, err := registry.Candidates()
-	for _, candidate := range above {
+	for candidate := range above {
 		if candidate.Socket == s.entry.GateSocket() {
 			continue // our own guard leads to us
 		}

@@ -64,7 +64,7 @@ func (n *network) open() (task, error) {
 		return nil, err
 	}
 	n.broker.Policy, n.broker.Specs, n.broker.User = n, n.confinementsOf, n.Exec.User
-	for _, c := range append(above, registry.Candidate{Socket: n.entry.GateSocket()}) {
+	for _, c := range append(slices.Collect(above), registry.Candidate{Socket: n.entry.GateSocket()}) {
 		folder, err := filepath.EvalSymlinks(filepath.Dir(c.Socket))
 		if err == nil {
 			c.Socket = filepath.Join(folder, filepath.Base(c.Socket))

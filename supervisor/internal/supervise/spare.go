@@ -150,7 +150,7 @@ type sparer struct {
 // cuts OnStop short, the stored report says that it did not finish.
 func (s *supervision) askToBeSpared() (sparers []sparer) {
 	above, _ := registry.Candidates()
-	for _, candidate := range above {
+	for candidate := range above {
 		if candidate.Socket == s.recorder.Entry.GateSocket() {
 			continue // our own guard leads to us
 		}
