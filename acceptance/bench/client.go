@@ -60,7 +60,7 @@ func benchClients(b *B) {
 					run("import time; t = time.perf_counter_ns(); import "+modules+"; print(time.perf_counter_ns() - t)"))
 			}
 		}
-		const needed = "__future__, atexit, collections, contextvars, json, math, os, socket, time"
+		const needed = "__future__, atexit, collections, contextvars, http.client, json, math, os, socket, time"
 		b.Compare(Row{Measure: "import deadbolt_client", Peer: "the standard modules it needs", Target: AtMostTimes(1.2)},
 			100, importing("deadbolt_client"), importing(needed))
 	})
