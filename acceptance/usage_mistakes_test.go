@@ -52,8 +52,10 @@ func TestCommonMistakesAreNamed(t *testing.T) {
 	}
 	w.Run("stop", "nightly").Exits(2).StderrHas("kill")
 	w.Run("halt", "nightly").Exits(2).StderrHas(`unexpected argument "nightly"`)
-	w.Run("deny", "req-1").Exits(2).StderrHas("deny --request ID")
-	w.Run("approve", "req-1").Exits(2).StderrHas("--request ID")
+	for _, verb := range []string{"approve", "deny"} {
+		w.Run(verb, "req-1").Exits(1).StderrHas("there is no request req-1", "deadbolt pending")
+		w.Run(verb, "nightly").Exits(2).StderrHas("one request of 'deadbolt pending'")
+	}
 	w.Run("run", "--tools", "read", "--", w.Bin, "admit", "rm").Exits(1).StderrHas("deadbolt:purpose_exceeded\n", "the run's limits forbid it")
 	w.OK("version").StdoutIs(w.OK("--version").Stdout)
 }
