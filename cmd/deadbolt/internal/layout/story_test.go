@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unicode"
@@ -23,15 +24,19 @@ func init() { time.Local = time.UTC }
 type night struct {
 	*testing.T
 	gate *admission.Gate
-	now  *time.Time
+	now  *atomic.Pointer[time.Time] // the mirror reads the clock from a goroutine of its own
 }
+
+func (n night) pass(d time.Duration) { n.now.Store(new(n.now.Load().Add(d))) }
 
 func newNight(t *testing.T, p admission.Policy) night {
 	t.Parallel()
 	dir, start := filepath.Join(t.TempDir(), "state"), time.Date(2021, 3, 1, 2, 0, 0, 0, time.UTC)
-	n := night{T: t, now: new(start)}
+	n := night{T: t, now: new(atomic.Pointer[time.Time])}
+	n.now.Store(&start)
 	clock := func() admission.Instant {
-		return admission.Instant{Wall: *n.now, Boot: "boot", Uptime: n.now.Sub(start), Awake: n.now.Sub(start)}
+		now := *n.now.Load()
+		return admission.Instant{Wall: now, Boot: "boot", Uptime: now.Sub(start), Awake: now.Sub(start)}
 	}
 	gate, err := admission.Open(t.Context(), admission.Options{
 		Paths: admission.Paths{DB: filepath.Join(dir, "gate.db"), Events: filepath.Join(dir, "events.jsonl")}, Clock: clock,
@@ -66,7 +71,7 @@ func (n night) call(req admission.Request, status int) admission.Decision {
 	n.Helper()
 	d, err := n.gate.Admit(n.Context(), req)
 	n.ok(d, err)
-	*n.now = n.now.Add(time.Second)
+	n.pass(time.Second)
 	result := admission.Result{Ref: d.CallID, Outcome: admission.Succeeded}
 	if status != 0 {
 		result.Outcome, result.ExitCode, result.Error = admission.Failed, status, "FAIL\n\x1b[2Jclear"
@@ -127,7 +132,7 @@ func TestStoryOfANight(t *testing.T) {
 
 	mail := request("run-1", "send", "to", "ops@example.org", "text", "all is well")
 	held := n.call(mail, 0)
-	*n.now = n.now.Add(time.Minute)
+	n.pass(time.Minute)
 	n.ok(n.gate.ApproveRequest(ctx, held.RequestID))
 	mail.ID = held.CallID
 	n.call(mail, 0)
@@ -240,7 +245,7 @@ func TestStoryWithoutARecordSaysHowToGetOne(t *testing.T) {
 		t.Error("the arguments were kept")
 	}
 	n.end("run-1", outcome.Report{Reason: outcome.Completed})
-	n.ok(n.gate.Operator().Prune(t.Context(), n.now.Add(time.Hour)))
+	n.ok(n.gate.Operator().Prune(t.Context(), n.now.Load().Add(time.Hour)))
 	n.wants(n.show(100, 40), "3 calls", "pruned")
 }
 
@@ -249,7 +254,7 @@ func TestStoryListsAScriptsProgramsAndCountsAnAgents(t *testing.T) {
 	start := func(ago time.Duration, name string, words ...string) {
 		call := admission.Request{Run: "run-1", Program: &policy.Program{Names: []string{name}, Words: words}}
 		n.ok(nil, n.gate.Supervision().Started(t.Context(), admission.Start{Call: call, At: time.Now().Add(-ago)}))
-		*n.now = n.now.Add(time.Minute)
+		n.pass(time.Minute)
 	}
 	start(0, "git", "pull")
 	start(0, "claude", "-p", "fix it")
