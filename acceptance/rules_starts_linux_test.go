@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -80,6 +81,8 @@ var starter = harness.NewRole("starter", func(args []string) int {
 		err = syscall.Exec(file, argv, nil)
 	case "huge":
 		err = syscall.Exec(file, slices.Insert(argv, 1, slices.Repeat([]string{"-x"}, 100_000)...), nil)
+	case "child":
+		err = exec.Command(file, argv[1:]...).Run()
 	case "signalled":
 		runtime.LockOSThread()
 		go func(thread int) {
@@ -225,6 +228,21 @@ func TestStartsHeldThroughSignalsAndAPause(t *testing.T) {
 		job.Wait().Exits(0)
 		r.shipped("it", "it")
 		r.records(evidence.Decision, 4) // each is asked and allowed
+	})
+}
+
+// The kernel gives a process's SIGSTOP to its main thread, which here waits in vfork.
+func TestAPauseStopsEveryThreadOfAProgramWhoseChildIsHeld(t *testing.T) {
+	under(t, eachContainment, func(_ *testing.T, r rig) {
+		r.shipper()
+		job := r.Start(r.ruled("--ask", "ship it", shellWords(r.Play(starter, "child", "bin/ship", "it")))...)
+		request := r.asked()
+		r.OK("pause", "job")
+		r.OK("approve", request)
+		r.shipped()
+		r.OK("resume", "job")
+		job.Wait().Exits(0)
+		r.shipped("it")
 	})
 }
 

@@ -90,7 +90,9 @@ func (t *Tree) hold(frozen map[int]bool, sent map[Identity]bool) (members []Proc
 		if err := ignoreGone(p.Signal(syscall.SIGSTOP)); err != nil {
 			refused = fmt.Errorf("stop process %d: %w", p.PID, err)
 		}
-		if !sent[p.Identity] {
+		if sent[p.Identity] {
+			stopThreads(p)
+		} else {
 			sent[p.Identity] = true
 			t.held = append(t.held, p.Identity)
 		}

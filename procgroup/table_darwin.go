@@ -88,6 +88,8 @@ func isThread(int) bool { return false }
 
 func threadsAtRest(p Process) bool { return p.state != running }
 
+func stopThreads(Process) {}
+
 func signalProcess(p Process, signals []syscall.Signal) error { return signalChecked(p, signals) }
 
 // forkWatch paces the looks that Group containment takes at the table. A fork

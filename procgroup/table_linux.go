@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -208,15 +209,26 @@ func threadsAtRest(p Process) bool {
 	if p.threads <= 1 {
 		return p.state != running
 	}
+	ids, err := runningThreads(p)
+	return len(ids) == 0 && err == nil
+}
+
+func runningThreads(p Process) ([]int, error) {
 	tasks := "/proc/" + strconv.Itoa(p.PID) + "/task/"
 	ids, err := numbersIn(tasks)
-	for _, id := range ids {
+	return slices.DeleteFunc(ids, func(id int) bool {
 		thread, err := readStat(tasks + strconv.Itoa(id) + "/stat")
-		if thread.state == running && !errors.Is(err, os.ErrProcessDone) { // which an unreadable one may be
-			return false
-		}
+		return thread.state != running || errors.Is(err, os.ErrProcessDone) // an unreadable one may be running
+	}), err
+}
+
+// stopThreads follows a SIGSTOP that has not brought p to rest. The kernel gives that
+// to one thread, and while this one is blocked, as in vfork, the others run on.
+func stopThreads(p Process) {
+	ids, _ := runningThreads(p) // whatever fails here leaves p running, which the caller sees
+	if len(ids) > 0 && signalable(p.PID) == nil && p.verify() == nil {
+		_ = unix.Tgkill(p.PID, ids[0], unix.SIGSTOP) // which stops them all
 	}
-	return err == nil
 }
 
 func signalProcess(p Process, signals []syscall.Signal) error {
