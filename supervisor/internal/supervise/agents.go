@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/deadbolt-supervisor/deadbolt/procgroup"
@@ -29,8 +28,6 @@ type hooked struct {
 	calls onecall.Pairer
 	// missing is why the hook is not installed, or nil. It is set before the command starts.
 	missing error
-	// asked is set once the command's first start has been asked for.
-	asked atomic.Bool
 	// settingsChanged is the time of the settings that the watch last took over.
 	settingsChanged time.Time
 	// told holds the hosts of which the user has been told.

@@ -59,10 +59,8 @@ func (s *supervision) takeStep() {
 
 // admitStart asks the gate whether the command may start, and returns the answer.
 func (s *supervision) admitStart() event {
-	if s.hooked.asked.Swap(true) { // before the first start, the folder has just been made
-		_ = s.mendAgents() // an agent that then lacks the hook is stopped, with the cause
-	}
-	if s.Tool == "" { // the run need only be live and not paused
+	_ = s.mendAgents() // an agent that then lacks the hook is stopped, with the cause
+	if s.Tool == "" {  // the run need only be live and not paused
 		if s.look(s.work, nil) != nil {
 			return event{kind: startDeferred}
 		}
