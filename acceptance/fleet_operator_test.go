@@ -131,7 +131,7 @@ func TestInteropFleetUnknownClaim(t *testing.T) {
 	ant.Run("run", "--agent", "cut", "--", "touch", "started").Exits(125).StderrHas("not known whether").Check(!ant.Exists("started"), "it was started")
 	mend()
 	ant.OK("ps")
-	operator.OK("ps", "--all").StdoutHas("cut", "launch_failed")
+	operator.OK("ps", "--all").StdoutHas("cut", "did not start")
 
 	// That word is not taken for a run that another has claimed since.
 	mend = relay.FailAfter("COMMIT;")
