@@ -83,7 +83,7 @@ func TestInteropRecipePM2(t *testing.T) {
 }
 
 // No container engine is used. As under one, the entry point is the first process of a PID namespace,
-// and has only the image's user and variables, a read-only root, /dev/shm, and a volume that root owns.
+// and has only the image's user and variables, a read-only root, a tmpfs on /tmp, and a volume that root owns.
 func TestInteropRecipeReadOnlyContainer(t *testing.T) {
 	r, dockerfile := recipeRig(t, "ENTRYPOINT")
 	image := map[string]string{}
@@ -93,16 +93,16 @@ func TestInteropRecipeReadOnlyContainer(t *testing.T) {
 	}
 	var entry []string
 	gateMust(t, json.Unmarshal([]byte(image["ENTRYPOINT"]), &entry))
-	r.Script("agent", `touch /tmp/x || touch /x || echo "read-only for $(id -u)"; cd; `+recipeAgent+`deadbolt admit read`)
+	r.Script("agent", `touch /x || echo "read-only for $(id -u)"; cd; `+recipeAgent+`deadbolt admit read`)
 	r.Sh(`mkdir -m 777 volume; cp "$1" .; chmod 755 agent deadbolt`, r.Bin).Exits(0)
 	copied := strings.Fields(image["COPY"])
 	enter := func(command string) harness.Result {
 		return r.inNamespace(syscall.CLONE_NEWPID, "tmpfs", r.Mkdir("root"), "mode=755", `set -e; umask 022
-			mkdir -p root/usr root/etc root/proc root/data root/dev/shm; mkdir -m 1777 root/tmp
+			mkdir -p root/usr root/etc root/proc root/data root/dev root/tmp
 			cp -P /bin /lib /lib64 root 2>/dev/null || true; touch root/dev/null
 			for path in /usr /dev/null; do mount --bind $path root$path; done; mount -o remount,bind,ro root/usr
 			mount -t tmpfs -o mode=755 bin root`+copied[2]+`; cp `+copied[0]+" "+copied[1]+` root`+copied[2]+`
-			mount -t proc proc root/proc; mount -t tmpfs shm root/dev/shm; mount --bind volume root/data; mount -o remount,ro root
+			mount -t proc proc root/proc; mount -t tmpfs tmp root/tmp; mount --bind volume root/data; mount -o remount,ro root
 			exec env -i PATH=/usr/local/bin:/usr/bin:/usr/sbin `+image["ENV"]+` chroot --userspec=`+image["USER"]+` root `+command).Wait()
 	}
 	enter(strings.Join(entry, " ")).Exits(0).StdoutHas("read-only for 10001").StderrHas("stopped")
