@@ -56,7 +56,7 @@ func (k *killing) stop(e registry.Entry) {
 			gate, _ := k.open(k.ctx) // without it, the tree is stopped by force
 			return storedReport(k.ctx, gate, e)
 		}
-		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, fetch)
+		report, recorded := stoptree.Stop(k.ctx, e, k.ending(), func() { close(told) }, func() { k.awaitClosed(e) }, fetch)
 		if report.ID != "" {
 			k.note(e, report, recorded)
 		}
@@ -65,6 +65,16 @@ func (k *killing) stop(e registry.Entry) {
 	// one commit that closes all their gates should not wait for each.
 	if len(k.told) == 1 {
 		<-told
+	}
+}
+
+// awaitClosed holds back the SIGTERM of a nested run until the kill is committed, as its own supervisor would.
+func (k *killing) awaitClosed(e registry.Entry) {
+	if e.Within == nil || k.target.Now {
+		return
+	}
+	if gate, _ := k.open(k.ctx); gate != nil {
+		recorder.AwaitOver(k.ctx, gate.Supervision().Standing, e.Run, func() bool { return false })
 	}
 }
 

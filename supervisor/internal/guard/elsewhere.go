@@ -83,7 +83,8 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 		updates <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
 	default: // the supervisor is stopping the tree, and we wait for it
 		updates <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
-		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, func() {}, awaited.Report)
+		nothing := func() {}
+		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, nothing, nothing, awaited.Report)
 		updates <- protocol.Update{Done: &report}
 	}
 }

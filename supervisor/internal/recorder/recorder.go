@@ -109,13 +109,18 @@ func (r *Recorder) AwaitClosed(ctx context.Context, tree *procgroup.Tree) {
 	if r.Entry.Within == nil {
 		return
 	}
+	if gate, err := r.gate(); err == nil {
+		AwaitOver(ctx, gate.Standing, r.Entry.Run, tree.Empty)
+	}
+}
+
+// AwaitOver waits until look says that a run is over, or fails, or until waiting is needless.
+func AwaitOver(ctx context.Context, look func(context.Context, string) (admission.Standing, error), run string, needless func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, closePatience)
 	defer cancel()
-	gate, err := r.gate()
-	for err == nil && !tree.Empty() {
-		var standing admission.Standing
-		standing, err = gate.Standing(ctx, r.Entry.Run)
-		if standing.Over != "" || !protocol.Sleep(ctx, 2*time.Millisecond) {
+	for !needless() {
+		standing, err := look(ctx, run)
+		if err != nil || standing.Over != "" || !protocol.Sleep(ctx, 2*time.Millisecond) {
 			return
 		}
 	}

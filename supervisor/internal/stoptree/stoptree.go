@@ -44,13 +44,14 @@ func Ask(ctx context.Context, e registry.Entry, req protocol.Request, sent func(
 }
 
 // Stop stops a tree through its supervisor, or by force if that does not answer.
-// It calls told once the request is on its way. It reports whether the tree's own
-// processes have dealt with the end, which leaves nothing to record.
+// It calls told once the request is on its way, and forcing before it sends any signal
+// itself. It reports whether the tree's own processes have dealt with the end, which
+// leaves nothing to record.
 //
 // A tree may end before it is asked. Then fetch is called for the report that its
 // processes gave, or nil. Nothing is concluded from a missing file.
 func Stop(
-	ctx context.Context, e registry.Entry, end protocol.Ending, told func(), fetch func() *outcome.Report,
+	ctx context.Context, e registry.Entry, end protocol.Ending, told, forcing func(), fetch func() *outcome.Report,
 ) (report outcome.Report, recorded bool) {
 	r, err := Ask(ctx, e, protocol.Request{Stop: &end}, told)
 	if err == nil && r.Report != nil {
@@ -59,6 +60,7 @@ func Stop(
 	if given := awaitGuard(e, end.Grace(e.GracePeriod()+AnswerWithin), fetch); given != nil {
 		return *given, true
 	}
+	forcing()
 	report = Force(ctx, e, end)
 	AwaitExit(e.Supervisor)
 	given := awaitGuard(e, 2*AnswerWithin, fetch)
