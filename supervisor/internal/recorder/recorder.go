@@ -174,7 +174,7 @@ func (r *Recorder) Conclude(report *outcome.Report, end protocol.Ending) {
 	case recorded:
 		r.Entry.Remove()
 	default:
-		r.Entry.Close(report.Encode())
+		r.Entry.Close(r.toKeep(*report).Encode())
 	}
 	if report.Proved && report.ProcessesStopped > 0 {
 		RemoveInside(r.Entry, registry.Unsupervised(r.Entry.Store))
@@ -192,17 +192,20 @@ func RemoveInside(outer registry.Entry, entries []registry.Entry) {
 	}
 }
 
+// toKeep allows for a nested run being killed with its parent at any moment. If it is not, it records again.
+func (r *Recorder) toKeep(report outcome.Report) outcome.Report {
+	if r.Entry.OnStop && r.Entry.Within != nil && report.OnStop == nil && !report.StartedAt.IsZero() {
+		report.OnStop = &outcome.OnStop{Error: "it was not seen to finish"}
+	}
+	return report
+}
+
 // Record stores the report as the run's outcome, and reports whether nothing is
 // left to store.
 func (r *Recorder) Record(report *outcome.Report) bool {
-	stored := *report
-	// A nested run may be killed with its parent at any moment. If not, it records again.
-	if r.Entry.OnStop && r.Entry.Within != nil && stored.OnStop == nil && !stored.StartedAt.IsZero() {
-		stored.OnStop = &outcome.OnStop{Error: "it was not seen to finish"}
-	}
 	gate, err := r.gate()
 	if err == nil {
-		err = RecordOutcome(context.Background(), gate, r.Entry, stored)
+		err = RecordOutcome(context.Background(), gate, r.Entry, r.toKeep(*report))
 	}
 	if err == nil || errors.Is(err, errNotOurs) {
 		return true
