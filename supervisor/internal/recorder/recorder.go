@@ -178,6 +178,7 @@ func (r *Recorder) Conclude(report *outcome.Report, end protocol.Ending) {
 	}
 	if report.Proved && report.ProcessesStopped > 0 {
 		RemoveInside(r.Entry, registry.Unsupervised(r.Entry.Store))
+		registry.RemoveStraySockets()
 	}
 }
 
