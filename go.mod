@@ -51,3 +51,6 @@ require (
 	modernc.org/mathutil v1.7.1 // indirect
 	modernc.org/memory v1.12.1 // indirect
 )
+
+// A package of the linters for JavaScript has Go files.
+ignore node_modules
