@@ -1,9 +1,6 @@
 package acceptance_test
 
 import (
-	"context"
-	"fmt"
-	"os"
 	"strconv"
 	"testing"
 
@@ -15,22 +12,7 @@ import (
 )
 
 // attempter makes the attempt that its argument describes, as the world's user, and prints the results.
-var attempter = harness.NewRole("attempter", func(args []string) int {
-	var attempt escape.Attempt
-	var results []escape.Result
-	err := json.Unmarshal([]byte(args[0]), &attempt)
-	if err == nil {
-		results, err = attempt.Run(context.Background())
-	}
-	if err == nil {
-		err = json.MarshalWrite(os.Stdout, results)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
-})
+var attempter = harness.NewRole("attempter", escape.Attempter)
 
 func tryWaysOut(w *harness.World, attempt escape.Attempt) (results []escape.Result) {
 	attempt.Binary, attempt.Player = w.Bin, w.Play(trickster)

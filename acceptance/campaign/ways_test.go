@@ -3,7 +3,6 @@
 package campaign
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/signal"
@@ -71,22 +70,7 @@ func guardBelow(pid int) procgroup.Identity {
 }
 
 // attempter sets up the targets, runs the job and prints the results, as the world's user.
-var attempter = harness.NewRole("attempter", func(args []string) int {
-	var attempt escape.Attempt
-	var results []escape.Result
-	err := json.Unmarshal([]byte(args[0]), &attempt)
-	if err == nil {
-		results, err = attempt.Run(context.Background())
-	}
-	if err == nil {
-		err = json.MarshalWrite(os.Stdout, results)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
-})
+var attempter = harness.NewRole("attempter", escape.Attempter)
 
 // fugitive plays the attempt's programs. As the job, it waits for its SIGTERM first.
 var fugitive = harness.NewRole("fugitive", func(args []string) int {
