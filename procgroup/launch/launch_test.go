@@ -3,8 +3,10 @@ package launch
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestLackOfDescriptorsIsNamed(t *testing.T) {
@@ -26,5 +28,24 @@ func TestLackOfDescriptorsIsNamed(t *testing.T) {
 		if !errors.Is(err, syscall.EMFILE) {
 			t.Fatalf("with %d descriptors: %v", limit, err)
 		}
+	}
+}
+
+func TestACommandWaitsUntilItIsAnnounced(t *testing.T) {
+	mark, announced := filepath.Join(t.TempDir(), "ran"), 0
+	step := Step{Announce: func(pid int) {
+		announced = pid
+		time.Sleep(100 * time.Millisecond)
+		if _, err := os.Stat(mark); err == nil {
+			t.Error("the command ran first")
+		}
+	}}
+	pid, err := step.Process("/bin/sh", []string{"sh", "-c", `: > "$0"`, mark}, syscall.ProcAttr{Sys: &syscall.SysProcAttr{}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	Reap(pid)
+	if _, err := os.Stat(mark); err != nil || announced != pid {
+		t.Errorf("announced %d, started %d: %v", announced, pid, err)
 	}
 }

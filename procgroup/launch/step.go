@@ -28,10 +28,13 @@ type Step struct {
 	Door   *os.File `json:"-"`
 	// Confine, if set, confines them too.
 	Confine *confine.Spec
+	// Announce, if set, is given the new process's PID, and the process waits for it to
+	// return. If the parent dies before that, the command is never executed.
+	Announce func(pid int) `json:"-"`
 }
 
 func (s Step) empty() bool {
-	return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 && s.Confine == nil
+	return len(s.PIDVariables) == 0 && len(s.Filter.Rules) == 0 && s.Confine == nil && s.Announce == nil
 }
 
 // Pass adds the step's door to the files of a helper, and returns its number there, or zero.
@@ -98,6 +101,9 @@ func (s Step) Process(path string, args []string, attr syscall.ProcAttr, files F
 		return 0, err
 	}
 	defer link.Close()
+	if s.Announce != nil {
+		s.Announce(pid)
+	}
 	var refusal string
 	var errno syscall.Errno
 	err = link.Send(stepOrder{Step: s, Path: path, Dir: attr.Dir, Args: args, Env: attr.Env, User: attr.Sys.Credential, Door: door})

@@ -106,7 +106,11 @@ func (s *supervision) start() {
 		s.progress.update(func(p *outcome.Progress) { p.Restarts, p.Restarted = s.report.Restarts, time.Now().UTC() })
 	}
 	s.unusedAllow.Store(nil)
-	tree, err := procgroup.Own(s.Exec)
+	command := s.Exec
+	if !s.Collects {
+		command.Step.Announce = s.publishLeader
+	}
+	tree, err := procgroup.Own(command)
 	if err != nil {
 		s.startFailed(err)
 		return
@@ -124,6 +128,13 @@ func (s *supervision) start() {
 	}
 	started := protocol.Started{Entry: s.entry, Socket: s.socket(), Secret: s.secret, Deadline: s.Until}
 	s.guard.Put(protocol.Update{Started: &started})
+}
+
+// publishLeader puts a command in the registry before it runs. A guard that collects
+// no orphans would have no other way to find it, if we died as it began.
+func (s *supervision) publishLeader(pid int) {
+	s.entry.Tree.Leader, _ = procgroup.Identify(pid) // if it has died, the start fails
+	s.peers.record.Update(s.entry)
 }
 
 func (s *supervision) startFailed(err error) {
