@@ -109,18 +109,54 @@ func TestLibraryKillStopsTheTree(t *testing.T) {
 func TestLosingOneHelperLeaksNothing(t *testing.T) {
 	for victim, reason := range []outcome.Reason{outcome.SupervisorLost, outcome.GuardLost} {
 		t.Run(string(reason), func(t *testing.T) {
-			job := start(t.Context(), t, config(t, stubborn))
-			pid, _ := strconv.Atoi(job.line)
-			helper, err := procgroup.Identify(pid)
-			must(t, err)
-			if victim == 1 {
-				for helper = range helper.Ancestors() {
-					break
-				}
-			}
-			must(t, helper.Signal(syscall.SIGKILL))
+			cfg := config(t, stubborn)
+			cleaned := filepath.Join(t.TempDir(), "cleaned")
+			cfg.OnStop = "sleep 0.1; echo > '" + cleaned + "'"
+			job := start(t.Context(), t, cfg)
+			must(t, helpers(t, job.line)[victim].Signal(syscall.SIGKILL))
 			job.ends(reason, outcome.ExitStopped)
+			if _, err := os.Stat(cleaned); err != nil {
+				t.Errorf("Wait returned before the run had cleaned up: %v", err)
+			}
 		})
+	}
+}
+
+// helpers returns the supervisor that has the given PID, and its guard.
+func helpers(t *testing.T, supervisorPID string) (both [2]procgroup.Identity) {
+	t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(supervisorPID))
+	must(t, err)
+	both[0], err = procgroup.Identify(pid)
+	must(t, err)
+	for both[1] = range both[0].Ancestors() {
+		break
+	}
+	return both
+}
+
+func TestTheCallerEndsARunThatLosesBothHelpers(t *testing.T) {
+	cfg := config(t, `trap '' TERM; echo $PPID > supervisor; sleep 20`)
+	// Otherwise the guard's death would orphan the supervisor's group, and the kernel would wake it.
+	cfg.Dir, cfg.Detach = t.TempDir(), true
+	must(t, syscall.Mkfifo(filepath.Join(cfg.Dir, "supervisor"), 0o600))
+	job, err := supervisor.Start(t.Context(), cfg)
+	must(t, err)
+	pid, err := os.ReadFile(filepath.Join(cfg.Dir, "supervisor"))
+	must(t, err)
+	both := helpers(t, string(pid))
+	must(t, both[0].Signal(syscall.SIGSTOP))
+	for both[0].Alive() && !both[0].Stopped() {
+		time.Sleep(time.Millisecond)
+	}
+	must(t, both[1].Signal(syscall.SIGKILL))
+
+	if report, _ := job.Wait(); report.Reason != outcome.GuardLost || report.ProcessesStopped == 0 || len(report.Survivors) > 0 {
+		t.Errorf("report = %+v", report)
+	}
+	run, err := open(t, cfg.Store).Run(t.Context(), job.ID())
+	if err != nil || run.State != admission.StateKilled || run.Outcome == nil {
+		t.Errorf("the end is not recorded: %+v, %v", run, err)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
-	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/stoptree"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/supervise"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -81,11 +80,9 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 	case finished:
 	case last == nil:
 		updates <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
-	default: // the supervisor is stopping the tree, and we wait for it
+	default:
 		updates <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
-		nothing := func() {}
-		report, _ := stoptree.Stop(context.Background(), last.Entry, protocol.Ending{Reason: outcome.GuardLost}, nothing, nothing, awaited.Report)
-		updates <- protocol.Update{Done: &report}
+		updates <- protocol.Update{Done: new(standIn(p, last.Entry, awaited))}
 	}
 }
 

@@ -5,6 +5,7 @@ package stoptree
 import (
 	"context"
 	"errors"
+	"io"
 	"syscall"
 	"time"
 
@@ -56,6 +57,9 @@ func Stop(
 	r, err := Ask(ctx, e, protocol.Request{Stop: &end}, told)
 	if err == nil && r.Report != nil {
 		return *r.Report, true
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ECONNREFUSED) {
+		AwaitExit(e.Supervisor) // a dying process closes its sockets first
 	}
 	if given := awaitGuard(e, end.Grace(e.GracePeriod()+AnswerWithin), fetch); given != nil {
 		return *given, true
