@@ -44,6 +44,7 @@ type billedRequest struct {
 	Path     string
 	SubAgent bool
 	Login    bool
+	Bearer   string
 }
 
 // withSpendingModel is like withModel. Arguments: a spendingModel, the file for the billed requests, and the command.
@@ -91,7 +92,7 @@ var withSpendingModel = harness.NewRole("with-spending-model", func(args []strin
 		subAgent := r.Header.Get("X-Claude-Code-Agent-Id")+r.Header.Get("X-Openai-Subagent") != "" || strings.Contains(r.Body, "complete_task")
 		login := strings.Contains(r.Header.Get("Anthropic-Beta"), "oauth-") || r.Header.Get("Chatgpt-Account-Id") != "" ||
 			strings.HasPrefix(r.Path, "/v1internal:")
-		billed = append(billed, billedRequest{r.API, r.Path, subAgent, login})
+		billed = append(billed, billedRequest{r.API, r.Path, subAgent, login, r.Header.Get("Authorization")})
 	}
 	if os.WriteFile(args[1], []byte(hookJSON(billed)), 0o644) != nil {
 		return 98
@@ -254,6 +255,16 @@ features = {enable_request_compression = false, plugins = false, apps = false}`)
 			w.OK("report", "job").StdoutHas("(list price").Check(w.reported() > 0, "nothing was charged")
 		})
 	}
+}
+
+func TestInteropHookSpendGoogleTokenStaysOutsideAConfinedRun(t *testing.T) {
+	w := newSpendWorld(t, "gemini")
+	w.Write("home/.gemini/settings.json", `{"security":{"auth":{"selectedType":"oauth-personal"}}}`)
+	w.Env = append(w.Env, "CODE_ASSIST_ENDPOINT=http://"+modelAddress, "GOOGLE_GENAI_USE_GCA=true", "GOOGLE_CLOUD_ACCESS_TOKEN=made-up")
+	r, billed := w.spend(spendingModel{}, "--confine", "--",
+		"sh", "-c", `echo "token: $GOOGLE_CLOUD_ACCESS_TOKEN"; `+w.line())
+	r.Exits(0).StdoutHas("token: deadbolt-placeholder-")
+	r.Check(len(billed) == 1 && billed[0].Bearer == "Bearer made-up", "the model billed %v", billed)
 }
 
 func TestInteropHookSpendUnmeteredAgentStopsTheRun(t *testing.T) {

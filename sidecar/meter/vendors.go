@@ -35,7 +35,7 @@ var vendors = []vendor{
 	},
 	{
 		[]string{"gemini"}, []string{"GOOGLE_GEMINI_BASE_URL"}, "https://generativelanguage.googleapis.com",
-		[]string{"GEMINI_API_KEY", "GOOGLE_API_KEY"},
+		[]string{"GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN"},
 	},
 }
 
