@@ -3,7 +3,6 @@ package acceptance_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -57,9 +56,25 @@ func TestALeaseThatCannotBeRenewedStopsTheRun(t *testing.T) {
 	r.reported("lease_expired")
 }
 
+// record returns the run's file in the registry, once that names the executor. On a
+// busy machine, a whole tree can form before the supervisor returns from its fork.
+func (run treeRun) record() string {
+	run.t.Helper()
+	records := run.world.Records()
+	if len(records) != 1 {
+		run.t.Fatalf("want one record of the run, found %q", records)
+	}
+	harness.Until(run.t, "the executor to be recorded", func() bool {
+		record, _ := os.ReadFile(records[0])
+		return strings.Contains(string(record), `"leader"`)
+	})
+	return records[0]
+}
+
 // lose kills both deadbolt processes, before either can notice the other's end.
 func (run treeRun) lose() {
 	run.t.Helper()
+	run.record()
 	run.guard.Signal(syscall.SIGSTOP)
 	run.signalSupervisor(syscall.SIGSTOP)
 	time.Sleep(50 * time.Millisecond)
@@ -96,24 +111,20 @@ func TestALostRunIsShownAndCanBeKilled(t *testing.T) {
 func TestAStaleRecordSignalsNobody(t *testing.T) {
 	under(t, allSettings, func(t *testing.T, r rig) {
 		run := r.startTree("", hostile.Script(1, `trap '' HUP; echo >&3; `+awaitFile("leave")))
-		uid := strings.TrimSpace(r.Sh("id -u").Stdout)
-		records, _ := filepath.Glob(fmt.Sprintf("/tmp/deadbolt-%s/*.%d-*.run", uid, run.Parent))
-		if len(records) != 1 {
-			t.Fatalf("want one record of the run, found %q", records)
-		}
+		record := run.record()
 		run.lose()
 		r.Write("leave", "")
 		run.goes()
 
 		bystander := r.Launch(r.Shell("exec " + shellWords(r.Play(signalLogger)))).Await("listening")
 		pid := strconv.Itoa(bystander.PID())
-		stale := r.Read(records[0])
+		stale := r.Read(record)
 		forged := regexp.MustCompile(`"pid":\d+`).ReplaceAllString(stale, `"pid":`+pid)
 		if !strings.Contains(forged, `"pid":`+pid) {
 			t.Fatalf("the record holds no PID: %s", forged)
 		}
-		moved := r.Write(strings.Replace(records[0], fmt.Sprintf(".%d-", run.Parent), "."+pid+"-", 1), forged)
-		os.Remove(records[0])
+		moved := r.Write(strings.Replace(record, fmt.Sprintf(".%d-", run.Parent), "."+pid+"-", 1), forged)
+		os.Remove(record)
 		defer os.Remove(moved)
 
 		r.Run("pause", "job")
@@ -121,7 +132,7 @@ func TestAStaleRecordSignalsNobody(t *testing.T) {
 		bystander.Signal(syscall.SIGUSR1)
 		bystander.Await("listening\n" + syscall.SIGUSR1.String())
 
-		r.Write(records[0], stale) // so that deadbolt can clear away what it names
+		r.Write(record, stale) // so that deadbolt can clear away what it names
 		r.Run("kill", "job")
 	})
 }

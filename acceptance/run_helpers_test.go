@@ -253,6 +253,7 @@ func (p planted) alive(when string) {
 // group. The test fails at its end if the bystander was signalled.
 type treeRun struct {
 	planted
+	world      *harness.World
 	guard      *harness.Process
 	supervisor *os.Process // holds a pidfd on Linux
 }
@@ -285,7 +286,7 @@ func (r rig) startTreeUntil(flags string, tree hostile.Tree) treeRun {
 
 func (r rig) tryTree(flags string, tree hostile.Tree) (treeRun, error) {
 	r.t.Helper()
-	run := treeRun{planted: r.plant(tree)}
+	run := treeRun{planted: r.plant(tree), world: r.World}
 	run.guard = r.launchWithBystander(r.Command(r.run("--agent job "+flags, run.command...)...))
 
 	ctx, cancel := context.WithCancelCause(r.t.Context())
