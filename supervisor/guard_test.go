@@ -11,8 +11,9 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
 )
 
-// Until its caller catches signals, a SIGTERM would end the guard outright.
-func TestNothingStartsBeforeSignalsAreCaught(t *testing.T) {
+// Until its caller catches signals, a SIGTERM would end the guard outright. And until
+// the caller knows the supervisor, it could not wait for the tree of a guard that died.
+func TestNothingStartsBeforeTheCallerIsReady(t *testing.T) {
 	store := admission.Paths{DB: filepath.Join(t.TempDir(), "state", "db")}
 	// Any other containment would make this process a subreaper.
 	p, err := makePlan(t.Context(), Config{Command: []string{"true"}, Store: store, Containment: procgroup.Group}, nil)
@@ -22,6 +23,9 @@ func TestNothingStartsBeforeSignalsAreCaught(t *testing.T) {
 	catching := make(chan struct{})
 	reports := make(chan protocol.Update, 16)
 	go guard.Run(p, catching, nil, reports)
+	if first := <-reports; first.Launched == nil || !first.Launched.Supervisor.Alive() {
+		t.Fatalf("the guard did not name its supervisor: %+v", first)
+	}
 	select {
 	case catching <- struct{}{}:
 	case n := <-reports:

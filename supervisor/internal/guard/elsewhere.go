@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/cleanup"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/protocol"
+	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/registry"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/internal/supervise"
 	"github.com/deadbolt-supervisor/deadbolt/supervisor/outcome"
 )
@@ -44,9 +47,9 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 
 	// A frozen guard would pass on neither orders nor the end.
 	thaw := time.Tick(longestSilence / missedPings)
-	var last *protocol.Started
+	var entry *registry.Entry
 	var awaited *protocol.Call // for the report, should the guard not live to pass it on
-	finished := false
+	started, finished := false, false
 	for fromGuard := launch.Messages[protocol.Update](link); fromGuard != nil; {
 		select {
 		case <-thaw:
@@ -60,14 +63,15 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 				fromGuard = nil
 				continue
 			}
-			if u.Started != nil && last == nil {
-				awaited, err = protocol.Dial(context.Background(), u.Started.Entry.ControlSocket(), protocol.Request{Await: true})
+			entry = cmp.Or(u.Launched, entry)
+			if u.Started != nil && !started {
+				awaited, err = protocol.Dial(context.Background(), entry.ControlSocket(), protocol.Request{Await: true})
 				if err == nil {
 					defer awaited.Close()
 				}
 			}
 			if u.Started != nil {
-				last = u.Started
+				entry, started = &u.Started.Entry, true
 				if p.Detach {
 					_ = link.Send(protocol.Order{Release: true})
 				}
@@ -78,13 +82,17 @@ func Elsewhere(p *protocol.Plan, orders <-chan protocol.Order, updates chan<- pr
 	}
 	switch {
 	case finished:
-	case last == nil:
-		updates <- protocol.Update{Refused: protocol.ToWire(errors.New("the guard died during the launch"))}
+	case entry == nil:
+		updates <- cleanup.Abandon(p, errDiedEarly)
+	case !started: // the command may be running all the same
+		updates <- protocol.Update{Refused: protocol.ToWire(fmt.Errorf("%w; %s", errDiedEarly, standIn(p, *entry, nil).Summary()))}
 	default:
 		updates <- protocol.Update{Stopping: &protocol.Ending{Reason: outcome.GuardLost}}
-		updates <- protocol.Update{Done: new(standIn(p, last.Entry, awaited))}
+		updates <- protocol.Update{Done: new(standIn(p, *entry, awaited))}
 	}
 }
+
+var errDiedEarly = errors.New("the guard died during the launch")
 
 // guardMain is the main function of a guard that has a process of its own.
 func guardMain(parent *launch.Link) {
@@ -97,7 +105,8 @@ func guardMain(parent *launch.Link) {
 	}
 	orders, updates := make(chan protocol.Order, 16), make(chan protocol.Update, 16)
 	signals := protocol.StopSignals() // before there is a tree to lose
-	go Run(p, nil, orders, updates)
+	told := make(chan struct{})
+	go Run(p, told, orders, updates)
 	go func() {
 		released := false
 		for o := range launch.Messages[protocol.Order](parent) {
@@ -123,5 +132,9 @@ func guardMain(parent *launch.Link) {
 			p.ReleaseStreams()
 		}
 		toParent.Put(u)
+		if u.Launched != nil {
+			toParent.Flush()
+			close(told)
+		}
 	}
 }

@@ -47,13 +47,13 @@ type guard struct {
 }
 
 // Run carries out a plan in this process, and closes updates at the end.
-// Nothing starts until catching is closed: without its signal handlers, a SIGTERM
-// would leave the supervisor with no guard.
-func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol.Order, updates chan<- protocol.Update) {
+// After the first update, nothing starts until ready is closed. The caller may still
+// lack its signal handlers, or have to pass that update on.
+func Run(shared *protocol.Plan, ready <-chan struct{}, orders <-chan protocol.Order, updates chan<- protocol.Update) {
 	defer close(updates)
 	p := *shared
 	g := &guard{plan: &p, until: p.Until, updates: updates}
-	if err := g.launch(catching); err != nil {
+	if err := g.launch(ready); err != nil {
 		updates <- cleanup.Abandon(&p, err)
 		return
 	}
@@ -65,7 +65,7 @@ func Run(shared *protocol.Plan, catching <-chan struct{}, orders <-chan protocol
 	}
 }
 
-func (g *guard) launch(catching <-chan struct{}) (err error) {
+func (g *guard) launch(ready <-chan struct{}) (err error) {
 	p := g.plan
 	p.Guard, err = procgroup.Self()
 	if err != nil {
@@ -88,10 +88,9 @@ func (g *guard) launch(catching <-chan struct{}) (err error) {
 		launch.Reap(pid)
 		return err
 	}
+	g.updates <- protocol.Update{Launched: new(p.Entry(g.supervisor))}
 	launch.ReserveThreads() // while the supervisor is loading
-	if catching != nil {
-		<-catching
-	}
+	<-ready
 	g.send(protocol.Order{Plan: p})
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 // stopping the tree already, unless it is lost as well.
 func standIn(p *protocol.Plan, entry registry.Entry, awaited *protocol.Call) outcome.Report {
 	ctx, end := context.Background(), protocol.Ending{Reason: outcome.GuardLost}
+	entry, _ = entry.Reload()
 	var rec *recorder.Recorder
 	report, _ := stoptree.Stop(ctx, entry, end, func() {}, func() {
 		rec = recorder.Open(p, entry)

@@ -32,7 +32,9 @@ type Order struct {
 
 // An Update has one field set, or none in answer to a ping.
 type Update struct {
-	// Starting comes first, so that the guard knows that the command may have run.
+	// Launched is the guard's first word: where to find the run, should the guard die.
+	Launched *registry.Entry
+	// Starting is the supervisor's, so that the guard knows that the command may have run.
 	Starting  bool
 	Started   *Started // at each attempt
 	Cleared   bool     // an attempt that may have had the terminal is gone
