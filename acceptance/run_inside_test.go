@@ -43,7 +43,7 @@ func TestASupervisorMakesItsFilesAgain(t *testing.T) {
 		strings.Join(append(r.Play(dialer), `"$DEADBOLT_SOCK"`), " ")+` && echo >dialled; nap`))
 	r.Await("dialled")
 	r.Sh(`umask 077; rm "$DEADBOLT_DB"*; seq 5000 >"$DEADBOLT_DB"`).Exits(0) // which leaves only the registry
-	r.Run("kill", "job").Exits(1).StderrHas("not recorded")
+	r.Sh(`rm "$1"; deadbolt kill job`, run.record()).Exits(1).StderrHas("not recorded")
 	run.gone("after deadbolt kill")
 }
 

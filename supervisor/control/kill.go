@@ -73,17 +73,21 @@ type killing struct {
 }
 
 func (k *killing) run() (stop outcome.Stop, err error) {
+	began := time.Now()
 	entries, closed := k.list()
 	k.id = k.target.ID
 	if k.id == "" && !k.target.Halt && !k.target.All && !k.target.Selection() {
 		k.id, err = k.resolve(k.target.IDOrName, entries)
+		if errors.Is(err, admission.ErrUnavailable) {
+			entries = k.listRepaired(began)
+			k.id, err = k.resolve(k.target.IDOrName, entries)
+		}
 		if err != nil {
 			return stop, err
 		}
 	}
 	stop.ID, stop.Shared = k.id, k.store.Shared()
 
-	began := time.Now()
 	killed, err := k.tellAndCommit(entries)
 	k.stopAmong(entries, k.chosen)
 	if err == nil {
@@ -97,10 +101,7 @@ func (k *killing) run() (stop outcome.Stop, err error) {
 		recorder.RecordLate(k.ctx, k.gate, closed)
 		stop.Silent = k.awaitOwners(k.stopLateComers(killed))
 	} else if errors.Is(err, admission.ErrUnavailable) {
-		// The registry is all there is to go by, and entries may have been swept from it.
-		protocol.Sleep(k.ctx, repairedWithin-time.Since(began))
-		entries, _ = k.list()
-		k.stopAmong(entries, k.chosen)
+		k.stopAmong(k.listRepaired(began), k.chosen)
 	}
 	k.stopping.Wait()
 	k.recordTheRest()
@@ -134,6 +135,14 @@ func (k *killing) failure(stop outcome.Stop, err error) error {
 func (k *killing) list() (open, closed []registry.Entry) {
 	open, closed, k.listErr = registry.List(k.store.Key())
 	return open, closed
+}
+
+// listRepaired is for when the registry is all there is to go by. It waits for any
+// entry that had been swept from it when the kill began.
+func (k *killing) listRepaired(began time.Time) []registry.Entry {
+	protocol.Sleep(k.ctx, repairedWithin-time.Since(began))
+	entries, _ := k.list()
+	return entries
 }
 
 // crowd is a number of supervisors whose own commits could hold up a kill's.
