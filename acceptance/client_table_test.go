@@ -85,13 +85,8 @@ func TestInteropClientEnvironment(t *testing.T) {
 		const token = "opérator secret"
 		w.Setenv("DEADBOLT_TOKEN", token)
 		port := clientFreePort(t)
-		for _, bind := range []string{"127.0.0.1:" + port, "~/.deadbolt/deadbolt.sock"} {
-			w.Start("serve", "--bind", bind)
-		}
-		harness.Until(t, "both servers", func() bool {
-			conn, err := net.Dial("tcp", "127.0.0.1:"+port)
-			return err == nil && conn.Close() == nil && w.Exists("home/.deadbolt/deadbolt.sock")
-		})
+		w.Start("serve", "--bind", "127.0.0.1:"+port).Listening("tcp", "127.0.0.1:"+port)
+		w.Start("serve", "--bind", "~/.deadbolt/deadbolt.sock").Listening("unix", w.Path("home/.deadbolt/deadbolt.sock"))
 		for _, run := range []string{"worker", "other"} {
 			w.OK("ensure", gateTTL, "--agent", run)
 			w.OK("credential", "issue", "--agent", run, "--id", run, "--out", run)

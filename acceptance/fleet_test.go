@@ -170,7 +170,7 @@ func TestInteropFleetRaces(t *testing.T) {
 		h.Setenv("DEADBOLT_TOKEN", strings.Repeat("t", 32))
 		h.Setenv("DEADBOLT_SOCK", h.Path("gate.sock"))
 		h.Setenv("DEADBOLT_AGENT", "team")
-		h.Start("serve", "--bind", h.Path("gate.sock")).Until("the sidecar", func() bool { return h.Exists("gate.sock") })
+		h.Start("serve", "--bind", h.Path("gate.sock")).Listening("unix", h.Path("gate.sock"))
 	}
 	race := func(call string, want int) {
 		t.Helper()

@@ -45,10 +45,7 @@ func serveGate(t harness.T, w *harness.World, name string) *gateServer {
 
 func (s *gateServer) ready() *gateServer {
 	s.t.Helper()
-	s.Until("the server to listen", func() bool {
-		conn, err := net.Dial(s.network, s.address)
-		return err == nil && conn.Close() == nil
-	})
+	s.Listening(s.network, s.address)
 	return s
 }
 

@@ -16,9 +16,7 @@ import (
 func (r rig) mcpSidecar() *harness.Process {
 	r.t.Helper()
 	r.Setenv("DEADBOLT_TOKEN", "operator")
-	sidecar := r.Start("serve", "--bind", "./gate.sock")
-	sidecar.Until("the socket", func() bool { return r.Exists("gate.sock") })
-	return sidecar
+	return r.Start("serve", "--bind", "./gate.sock").Listening("unix", r.Path("gate.sock"))
 }
 
 // mcpInEachMode runs test with the run "job", reached in each way that a proxy

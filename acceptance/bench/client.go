@@ -89,10 +89,7 @@ func serveForClients(b *B, w *harness.World, transport string) {
 	w.Setenv("DEADBOLT_SOCK", address)
 	w.Setenv("DEADBOLT_TOKEN", "operator-secret")
 	w.OK("ensure", "--lease-ttl-secs=7200", "--agent", "worker")
-	w.Start("serve", "--bind", address).Until("the server to listen", func() bool {
-		conn, err := net.Dial(network, address)
-		return err == nil && conn.Close() == nil
-	})
+	w.Start("serve", "--bind", address).Listening(network, address)
 }
 
 // startClientTimer starts a program that times the trial named on each line of its input.

@@ -87,7 +87,7 @@ func benchMCPSmall(b *B) {
 	w.Setenv("DEADBOLT_TOKEN", "operator")
 	w.OK("ensure", "--agent", "job", "--lease-ttl-secs", "3600")
 	w.OK("policy", "--agent", "job", "--tools", "write")
-	w.Start("serve", "--bind", "./gate.sock").Until("the socket", func() bool { return w.Exists("gate.sock") })
+	w.Start("serve", "--bind", "./gate.sock").Listening("unix", w.Path("gate.sock"))
 
 	message := mcpMessage(16)
 	direct := startMCP(b, w, w.Program("cat"))

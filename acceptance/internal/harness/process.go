@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"net"
 	"io"
 	"math"
 	"os"
@@ -131,6 +132,16 @@ func (p *Process) Await(text string) *Process {
 	p.t.Helper()
 	p.Until(fmt.Sprintf("%q", text), func() bool {
 		return strings.Contains(p.Stdout(), text) || strings.Contains(p.Stderr(), text)
+	})
+	return p
+}
+
+// Listening waits until an address takes connections. A socket's file is there sooner.
+func (p *Process) Listening(network, address string) *Process {
+	p.t.Helper()
+	p.Until("a listener at "+address, func() bool {
+		conn, err := net.Dial(network, address)
+		return err == nil && conn.Close() == nil
 	})
 	return p
 }
