@@ -56,25 +56,9 @@ func TestALeaseThatCannotBeRenewedStopsTheRun(t *testing.T) {
 	r.reported("lease_expired")
 }
 
-// record returns the run's file in the registry, once that names the executor. On a
-// busy machine, a whole tree can form before the supervisor returns from its fork.
-func (run treeRun) record() string {
-	run.t.Helper()
-	records := run.world.Records()
-	if len(records) != 1 {
-		run.t.Fatalf("want one record of the run, found %q", records)
-	}
-	harness.Until(run.t, "the executor to be recorded", func() bool {
-		record, _ := os.ReadFile(records[0])
-		return strings.Contains(string(record), `"leader"`)
-	})
-	return records[0]
-}
-
 // lose kills both deadbolt processes, before either can notice the other's end.
 func (run treeRun) lose() {
 	run.t.Helper()
-	run.record()
 	run.guard.Signal(syscall.SIGSTOP)
 	run.signalSupervisor(syscall.SIGSTOP)
 	time.Sleep(50 * time.Millisecond)

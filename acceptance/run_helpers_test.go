@@ -3,6 +3,7 @@ package acceptance_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -327,9 +328,24 @@ func (r rig) launchWithBystander(cmd *exec.Cmd) *harness.Process {
 
 func (run treeRun) signalSupervisor(sig syscall.Signal) {
 	run.t.Helper()
+	run.record()
 	if err := run.supervisor.Signal(sig); err != nil {
 		run.t.Fatalf("send %v to the supervisor: %v", sig, err)
 	}
+}
+
+// record returns the run's file in the registry, once that names the executor. On a
+// busy machine, a whole tree can form before the supervisor returns from its fork.
+func (run treeRun) record() (path string) {
+	run.t.Helper()
+	harness.Until(run.t, "the executor to be recorded", func() bool {
+		return slices.ContainsFunc(run.world.Records(), func(found string) bool {
+			path = found
+			record, _ := os.ReadFile(path)
+			return strings.Contains(path, fmt.Sprintf(".%d-", run.Parent)) && strings.Contains(string(record), `"leader"`)
+		})
+	})
+	return path
 }
 
 // ends checks the guard's exit status, and that the tree did not outlive it.
