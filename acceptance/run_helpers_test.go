@@ -348,6 +348,9 @@ func (run treeRun) record() (path string) {
 	return path
 }
 
+// launched is a script that waits likewise from inside: a supervisor answers only once the launch is over.
+const launched = `deadbolt admit read >/dev/null; `
+
 // ends checks the guard's exit status, and that the tree did not outlive it.
 func (run treeRun) ends(status int) harness.Result {
 	run.t.Helper()

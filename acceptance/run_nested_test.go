@@ -186,7 +186,7 @@ func TestKillingANestedRunSparesItsParent(t *testing.T) {
 
 func TestANestedRunThatLosesBothProcessesIsSweptUp(t *testing.T) {
 	under(t, provingSettings, func(_ *testing.T, r rig) {
-		p := r.plant(hostile.Script(1, `"$@" session & formed; kill -KILL "$(cat guard)" $PPID; echo >lost; nap`))
+		p := r.plant(hostile.Script(1, launched+`"$@" session & formed; kill -KILL "$(cat guard)" $PPID; echo >lost; nap`))
 		outer := r.Start(r.runSh("--agent job", "deadbolt run -- "+r.script(p)+" & echo $! >guard; echo >started; exec sleep 120")...)
 		r.Await("started")
 		p.formed()

@@ -142,7 +142,7 @@ func promptOnTTY(s seat) {
 }
 
 func keyboardSignals(s seat) {
-	s.enterScript(`trap : INT; ` + s.line("--agent job") + shellWords(s.Play(signalLogger)))
+	s.enterScript(`trap : INT; ` + s.line("--agent job") + `sh -c '` + launched + `exec "$@"' sh ` + shellWords(s.Play(signalLogger)))
 	s.Expect("listening")
 	for range 3 {
 		s.Type(harness.CtrlC)
