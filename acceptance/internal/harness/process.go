@@ -2,9 +2,9 @@ package harness
 
 import (
 	"fmt"
-	"net"
 	"io"
 	"math"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
