@@ -183,7 +183,9 @@ func stopGreedyTree(r *round, choices *rand.Rand, containment, means string) {
 	if means == "deadline" {
 		args = append(args, "--deadline", "1s")
 	}
-	args = append(args, "--", "sh", "-c", `exec 3>"$0"; trap '' TERM; GOMAXPROCS=1 "$@" 2>/dev/null & wait; exec sleep 120`, line.Path)
+	// The glutton may die for want of a thread before it can say that the quota is full.
+	const script = `exec 3>"$0"; trap '' TERM; GOMAXPROCS=1 "$@" 2>/dev/null & wait; echo full; exec sleep 120`
+	args = append(args, "--", "sh", "-c", script, line.Path)
 	run := w.Launch(w.Program("prlimit", append(args, w.Play(glutton)...)...))
 	if means != "deadline" {
 		run.Until("the quota to be full", func() bool { return run.Stdout()+run.Stderr() != "" })
