@@ -15,38 +15,38 @@ import (
 
 const asideInfix = ".aside-"
 
-// mend returns the number of the last line that the store vouches for. Whatever
-// follows that line is moved to a file of its own: after a power cut the mirror
-// may be torn, or have records that the database lost.
-func (m *Mirror) mend(r store.Reader, file *os.File) (last int64, err error) {
+// mend returns the number and the end of the last line that the store vouches
+// for. Whatever follows that line is moved to a file of its own: after a power
+// cut the mirror may be torn, or have records that the database lost.
+func (m *Mirror) mend(r store.Reader, file *os.File) (last, end int64, err error) {
 	info, err := file.Stat()
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	end := info.Size()
+	end = info.Size()
 	for end > 0 {
 		line, err := lineBefore(file, end)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		last, err = m.vouch(r, line)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		if last > 0 {
 			break
 		}
 		if end == info.Size() {
 			if err := m.checkOurs(file); err != nil {
-				return 0, err
+				return 0, 0, err
 			}
 		}
 		end -= int64(len(line))
 	}
 	if end == info.Size() {
-		return last, nil
+		return last, end, nil
 	}
-	return last, m.setAside(file, end, info.Size())
+	return last, end, m.setAside(file, end, info.Size())
 }
 
 // maxLine is far more than the longest record. Longer lines are read in pieces.

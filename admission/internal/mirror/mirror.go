@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -30,7 +31,10 @@ const (
 	pageLength = 512 // records read in one snapshot
 )
 
-var errBusy = errors.New("another process is writing the mirror")
+var (
+	errBusy      = errors.New("another process is writing the mirror")
+	errTruncated = errors.New("the mirror was truncated")
+)
 
 // Mirror is one process's access to the file.
 type Mirror struct {
@@ -206,6 +210,7 @@ func (m *Mirror) tryLocked(use func(*os.File) error) error {
 // catchUp appends records until the file has the one numbered wanted.
 func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error {
 	var buf []byte
+	var end int64
 	for last, more := int64(-1), true; more; {
 		buf, more = buf[:0], false
 		err := m.store.View(ctx, func(r store.Reader) (err error) {
@@ -216,7 +221,7 @@ func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error
 			}
 			m.storeID = ledger.ID
 			if last < 0 {
-				last, err = m.mend(r, file)
+				last, end, err = m.mend(r, file)
 				if err != nil || last >= wanted {
 					return err
 				}
@@ -227,25 +232,36 @@ func (m *Mirror) catchUp(ctx context.Context, file *os.File, wanted int64) error
 			})
 		})
 		if err == nil && len(buf) > 0 {
-			err = appendWhole(file, buf)
+			end, err = appendWhole(file, end, buf)
 		}
-		if err != nil {
+		if errors.Is(err, errTruncated) {
+			last, more = -1, true
+		} else if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// appendWhole takes back a write that fails part-way. On a full disk there would
-// be no room to set a torn line aside.
-func appendWhole(file *os.File, lines []byte) error {
+// appendWhole adds lines to a file that ended at end, and returns the new end.
+// It takes back a write that fails part-way, since on a full disk there would be
+// no room to set a torn line aside. It also takes back one that follows a
+// truncation: a log rotator takes no lock, and mend would not see the gap.
+func appendWhole(file *os.File, end int64, lines []byte) (int64, error) {
 	written, err := file.Write(lines)
-	if err == nil || written == 0 {
-		return err
+	if written == 0 {
+		return end, err
 	}
-	info, statErr := file.Stat()
-	if statErr != nil {
-		return err
+	newEnd, seekErr := file.Seek(0, io.SeekCurrent)
+	if seekErr != nil {
+		return end, errors.Join(err, seekErr)
 	}
-	return errors.Join(err, file.Truncate(info.Size()-int64(written)))
+	start := newEnd - int64(written)
+	if err == nil && start >= end {
+		return newEnd, nil
+	}
+	if undoErr := file.Truncate(start); err != nil || undoErr != nil {
+		return end, errors.Join(err, undoErr)
+	}
+	return end, errTruncated
 }
