@@ -33,9 +33,10 @@ func TestFuzzing(t *testing.T) {
 		// The other trials have deadlines to meet, so they go first.
 		cmd := exec.Command("nice", "-n", "5", "go", "test", "-v", "-vet=off", "-run", "^"+name+"$")
 		if each > 0 {
-			// Left alone, the time would go to shrinking inputs and waiting for the disk.
+			// Left alone, the time would go to shrinking inputs, waiting for the
+			// disk and replaying what earlier runs found.
 			cmd.Args = append(cmd.Args, "-fuzz", "^"+name+"$", fmt.Sprint("-fuzztime=", each), "-parallel=1",
-				"-fuzzminimizetime=20x", "-exec=env TMPDIR=/dev/shm")
+				"-fuzzminimizetime=20x", "-exec=env TMPDIR=/dev/shm", "-test.fuzzcachedir="+t.TempDir())
 		}
 		cmd.Dir = harness.Source(t, filepath.Dir(file))
 		out, err := cmd.CombinedOutput()
@@ -46,6 +47,9 @@ func TestFuzzing(t *testing.T) {
 		inputs := count(out, "--- PASS: "+name+"/")
 		for _, progress := range regexp.MustCompile(`execs: (\d+)`).FindAllSubmatch(out, -1) {
 			inputs, _ = strconv.Atoi(string(progress[1]))
+		}
+		if inputs == 0 {
+			t.Errorf("%s in %s got no input:\n%s", name, file, out)
 		}
 		counts.sum("inputs to "+name, inputs)
 		counts.add("targets")
