@@ -256,6 +256,38 @@ func TestANestedRunInAConfinedOneCanBePausedAndKilled(t *testing.T) {
 	run.Wait().Exits(137)
 }
 
+// Its guard reports the end while the outer supervisor is still waiting to commit the claim.
+func TestANestedRunWhoseSupervisorDiesDuringItsClaimIsNotLost(t *testing.T) {
+	c := newCell(t, harness.Unprivileged)
+	run := c.Start(c.args("--agent outer", `echo >began; `+awaitFile("locked")+`
+		deadbolt run --agent inner -- sleep 60 & echo $! >guard; wait $! || echo $? >ended; sleep 60`)...)
+	c.Await("work/began")
+	tx, err := rig{World: c.World, t: t}.openStore().Begin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.Write("work/locked", "")
+	guard, _ := strconv.Atoi(c.Await("work/guard"))
+	var supervisors []procgroup.Process
+	harness.Until(t, "the nested supervisor", func() bool {
+		if table, err := procgroup.ReadTable(); err == nil {
+			supervisors = table.Children(guard)
+		}
+		return len(supervisors) > 0
+	})
+	time.Sleep(300 * time.Millisecond) // nothing shows that the claim is waiting; if it is not yet, the run never exists
+	err = supervisors[0].Signal(unix.SIGKILL)
+	time.Sleep(100 * time.Millisecond)
+	if err := errors.Join(err, tx.Rollback()); err != nil {
+		t.Fatal(err)
+	}
+	c.Await("work/ended")
+	killed := c.Run("kill", "--agent", "inner")
+	killed.Check(killed.Status == 0 || strings.HasPrefix(killed.Stderr, "deadbolt:not_found"), "the run was left as lost")
+	c.OK("kill", "outer")
+	run.Wait().Exits(137)
+}
+
 func TestConfineReportsWhatWouldRunOutsideAndWhatWasAllowed(t *testing.T) {
 	c := newCell(t, harness.Unprivileged)
 	c.Write("work/.git/config", "[core]\n\tbare = false\n")

@@ -75,6 +75,8 @@ func (s *supervision) answer(ctx context.Context, conn net.Conn, link *launch.Li
 		return r, nil
 	case req.Who:
 		return protocol.Reply{Parent: s.parentOf(conn)}, nil
+	case req.End != nil:
+		s.awaitClaims()
 	}
 
 	caller, inside := s.peers.runOf(conn)

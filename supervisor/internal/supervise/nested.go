@@ -28,6 +28,8 @@ func (s *supervision) claimNested(
 	if s.work.Err() != nil {
 		return admission.Claimed{}, protocol.GateError(admission.CodeKilled, "the enclosing run "+s.ID+" is stopping")
 	}
+	s.claiming.RLock() // before the claimant is found to be alive
+	defer s.claiming.RUnlock()
 	inner, err := s.describeNested(conn, claim)
 	if err != nil {
 		return admission.Claimed{}, err
@@ -80,6 +82,13 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 		inner.Tree.Containment, inner.Tree.Keepers = procgroup.Subreaper, append(inner.Tree.Keepers, inner.Guard)
 	}
 	return inner, nil
+}
+
+// awaitClaims lets the claims that are under way finish. A guard whose supervisor died
+// during its claim would otherwise end a run that does not exist yet, and leave it lost.
+func (s *supervision) awaitClaims() {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
 }
 
 func (s *supervision) endNested(ctx context.Context, conn net.Conn, gate *admission.Gate, id string, end admission.Ending) error {

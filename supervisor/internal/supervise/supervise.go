@@ -66,6 +66,8 @@ type supervision struct {
 	sick atomic.Pointer[error]
 	// looking keeps standings in order on their way to the loop.
 	looking sync.Mutex
+	// claiming is read-locked while a nested run is being made.
+	claiming sync.RWMutex
 	// chores is read-locked during a probe, a notifier, a model request or the
 	// admission of a start, all of which end with work.
 	chores sync.RWMutex
