@@ -190,6 +190,9 @@ func (s *supervision) noteAncestors(ctx context.Context) {
 // the tasks of the services that it opened, also with an error.
 func (s *supervision) prepare() ([]task, error) {
 	s.Exec.Stdin, s.Exec.Stdout, s.Exec.Stderr = s.Stdin, s.Stdout, s.Stderr
+	if err := checkHeadroom(); err != nil {
+		return nil, err
+	}
 	tasks, err := s.listen()
 	if err == nil && s.OnStop != "" {
 		s.sparers()
