@@ -102,5 +102,15 @@ func (m *Mirror) setAside(file *os.File, from, to int64) error {
 		os.Remove(path)
 		return fmt.Errorf("cannot set aside the mirror's damaged end: %w", err)
 	}
-	return file.Truncate(from)
+	return shorten(file, from)
+}
+
+// shorten cuts the file to size. If a log rotator has cut it further meanwhile,
+// Truncate alone would fill it up with zeros.
+func shorten(file *os.File, size int64) error {
+	info, err := file.Stat()
+	if err != nil || info.Size() <= size {
+		return err
+	}
+	return file.Truncate(size)
 }

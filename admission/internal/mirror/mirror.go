@@ -260,7 +260,7 @@ func appendWhole(file *os.File, end int64, lines []byte) (int64, error) {
 	if err == nil && start >= end {
 		return newEnd, nil
 	}
-	if undoErr := file.Truncate(start); err != nil || undoErr != nil {
+	if undoErr := shorten(file, start); err != nil || undoErr != nil {
 		return end, errors.Join(err, undoErr)
 	}
 	return end, errTruncated
