@@ -25,11 +25,11 @@ import (
 func (s *supervision) claimNested(
 	ctx context.Context, conn net.Conn, caller string, claim admission.Claim, wait time.Duration,
 ) (admission.Claimed, error) {
+	s.claiming.RLock() // before we and the claimant are found to be live
+	defer s.claiming.RUnlock()
 	if s.work.Err() != nil {
 		return admission.Claimed{}, protocol.GateError(admission.CodeKilled, "the enclosing run "+s.ID+" is stopping")
 	}
-	s.claiming.RLock() // before the claimant is found to be alive
-	defer s.claiming.RUnlock()
 	inner, err := s.describeNested(conn, claim)
 	if err != nil {
 		return admission.Claimed{}, err
@@ -84,8 +84,8 @@ func (s *supervision) describeNested(conn net.Conn, claim admission.Claim) (regi
 	return inner, nil
 }
 
-// awaitClaims lets the claims that are under way finish. A guard whose supervisor died
-// during its claim would otherwise end a run that does not exist yet, and leave it lost.
+// awaitClaims lets the claims that are under way finish, before an end is recorded.
+// A run whose claimant has died would otherwise appear after its own end, as lost.
 func (s *supervision) awaitClaims() {
 	s.claiming.Lock()
 	defer s.claiming.Unlock()

@@ -246,6 +246,7 @@ func (s *supervision) finish(report outcome.Report, end protocol.Ending, last *a
 	s.chores.Lock()
 	report.Proved = report.Proved && (last == nil || last.Empty())
 	s.chores.Unlock()
+	s.awaitClaims()
 	s.withholdStart()
 	protocol.AddError(&report, "some of the programs that were started are not recorded", s.judge.Flush())
 	if s.OnStop != "" {
