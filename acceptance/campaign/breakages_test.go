@@ -35,7 +35,7 @@ var breakages = []breakage{
 		"TestExhaustion", "does not name its cause"},
 	{"no threads in reserve", "procgroup/launch/threads.go", "{ reserveThreads() }", "{}",
 		"TestGreedyTree", "a process is left|process crashed"},
-	{"no memory in reserve", "supervisor/internal/supervise/headroom.go", "headroom = 32 << 20", "headroom = 1",
+	{"no memory in reserve", "supervisor/internal/supervise/headroom.go", "headroom = 96 << 20", "headroom = 1",
 		"TestHeadroom", "no memory left to stop it"},
 	{"a job that the OOM killer spares", "procgroup/launch/oom.go", "oomLead = 500", "oomLead = 0",
 		"TestMemoryPressure", "a process is left|killed for lack of memory"},

@@ -28,7 +28,7 @@ var shortages = []shortage{
 	{"descriptors", "--nofile", 4, 40, `too many open files|runtime: \w+ failed with 24`},
 	{"processes", "--nproc", 1, 45, `resource temporarily unavailable|max user processes|fork`},
 	// With less memory than this the kernel cannot load the binary.
-	{"memory", "--data", 40 << 20, 150 << 20, `out of memory|\bOOM\b|cannot allocate memory|failed to (reserve|allocate)`},
+	{"memory", "--data", 40 << 20, 220 << 20, `out of memory|\bOOM\b|cannot allocate memory|failed to (reserve|allocate)`},
 }
 
 // TestExhaustion runs each command with too little, or barely enough, of each
@@ -69,20 +69,25 @@ func TestExhaustion(t *testing.T) {
 	})
 }
 
-// TestHeadroom lowers the limit on memory step by step. Both helpers have the same one,
+// TestHeadroom lowers each limit on memory step by step. Both helpers have the same one,
 // so a job may start only while they have room to stop it.
 func TestHeadroom(t *testing.T) {
 	begin(t)
 	w := harness.New(t)
-	for megabytes := 200; ; megabytes -= 4 {
-		limit := fmt.Sprint("--data=", megabytes<<20)
-		result := w.Launch(w.Program("prlimit", limit, w.Bin, "run", "--", "sh", "-c", "grep VmData /proc/$PPID/status")).Wait()
-		var kilobytes int
-		if _, err := fmt.Sscanf(result.Stdout, "VmData: %d", &kilobytes); err != nil {
-			result.Check(megabytes < 200, "an ample limit was refused").StderrHas("memory")
-			return
+	for _, limit := range []struct {
+		flag, counts string
+		ample, spare int // in megabytes
+	}{{"--data", "VmData", 300, 16}, {"--as", "VmSize", 1600, 80}} {
+		for megabytes := limit.ample; ; megabytes -= 4 {
+			result := w.Launch(w.Program("prlimit", fmt.Sprint(limit.flag, "=", megabytes<<20), w.Bin, "run", "--",
+				"sh", "-c", "grep $0 /proc/$PPID/status", limit.counts)).Wait()
+			var kilobytes int
+			if _, err := fmt.Sscanf(result.Stdout, limit.counts+": %d", &kilobytes); err != nil {
+				result.Check(megabytes < limit.ample, "an ample limit was refused").StderrHas("memory")
+				break
+			}
+			result.Check(megabytes-kilobytes>>10 >= limit.spare, "a job was started with no memory left to stop it")
 		}
-		result.Check(megabytes-kilobytes>>10 >= 16, "a job was started with no memory left to stop it")
 	}
 }
 

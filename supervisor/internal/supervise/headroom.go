@@ -7,8 +7,9 @@ import (
 	"github.com/deadbolt-supervisor/deadbolt/procgroup/launch"
 )
 
-// headroom is several times the memory that a stop adds to a helper.
-const headroom = 32 << 20
+// headroom is ample for a stop. That takes a few megabytes, but Go reserves
+// address space for its heap 64 MB at a time.
+const headroom = 96 << 20
 
 // checkHeadroom refuses a limit such as "ulimit -d" that leaves enough to start a tree but
 // not to stop it. The guard has the same limit, so both would die at the same allocation.
