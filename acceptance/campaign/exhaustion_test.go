@@ -24,11 +24,13 @@ type shortage struct {
 	cause      string // a pattern for what a clear failure says
 }
 
+const lackOfMemory = `out of memory|\bOOM\b|cannot allocate memory|failed to (reserve|allocate)`
+
 var shortages = []shortage{
 	{"descriptors", "--nofile", 4, 40, `too many open files|runtime: \w+ failed with 24`},
 	{"processes", "--nproc", 1, 45, `resource temporarily unavailable|max user processes|fork`},
 	// With less memory than this the kernel cannot load the binary.
-	{"memory", "--data", 40 << 20, 220 << 20, `out of memory|\bOOM\b|cannot allocate memory|failed to (reserve|allocate)`},
+	{"memory", "--data", 40 << 20, 220 << 20, lackOfMemory},
 }
 
 // TestExhaustion runs each command with too little, or barely enough, of each
@@ -76,17 +78,22 @@ func TestHeadroom(t *testing.T) {
 	w := harness.New(t)
 	for _, limit := range []struct {
 		flag, counts string
-		ample, spare int // in megabytes
-	}{{"--data", "VmData", 300, 16}, {"--as", "VmSize", 1600, 80}} {
-		for megabytes := limit.ample; ; megabytes -= 4 {
+		ample        int // in megabytes
+	}{{"--data", "VmData", 300}, {"--as", "VmSize", 1600}} {
+		least := limit.ample // a supervisor that is larger has already taken its next 64 MB of heap
+		for megabytes, refusals := limit.ample, 0; refusals < 8; megabytes -= 4 {
 			result := w.Launch(w.Program("prlimit", fmt.Sprint(limit.flag, "=", megabytes<<20), w.Bin, "run", "--",
 				"sh", "-c", "grep $0 /proc/$PPID/status", limit.counts)).Wait()
 			var kilobytes int
 			if _, err := fmt.Sscanf(result.Stdout, limit.counts+": %d", &kilobytes); err != nil {
-				result.Check(megabytes < limit.ample, "an ample limit was refused").StderrHas("memory")
-				break
+				result.Check(megabytes < limit.ample, "an ample limit was refused")
+				result.Check(regexp.MustCompile(lackOfMemory).MatchString(result.Stderr), "the failure does not name its cause")
+				refusals++
+				continue
 			}
-			result.Check(megabytes-kilobytes>>10 >= limit.spare, "a job was started with no memory left to stop it")
+			refusals = 0
+			least = min(least, kilobytes>>10)
+			result.Check(megabytes-least >= 80, "a job was started with no memory left to stop it")
 		}
 	}
 }
