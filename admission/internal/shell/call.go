@@ -11,7 +11,7 @@ import (
 
 var errUnsent = errors.New("its command is missing from its arguments, or they are too large or not valid")
 
-// Starts is [Line] for the argument command or cmd of any tool's call.
+// Starts is [Command] for the argument command or cmd of any tool's call.
 func Starts(call *policy.Call) ([]policy.Call, error) {
 	if call.Tool == policy.PatchTool {
 		return nil, nil

@@ -33,15 +33,8 @@ var (
 	errLarge   = errors.New("it is too long, or nests too deep")
 )
 
-// Line returns a start for each command in a line that is run in dir, which may be
+// Command returns each start that a command makes when it is run in dir, which may be
 // unknown. With an error, which says what cannot be read, it returns those that can.
-func Line(line, dir string) ([]policy.Call, error) {
-	r := &reader{dirs: []string{dir}}
-	r.script(line)
-	return r.starts, r.err
-}
-
-// Command is [Line] for a command that is already split into words.
 func Command(words []string, dir string) ([]policy.Call, error) {
 	r := &reader{dirs: []string{dir}}
 	command := make([]word, len(words))
